@@ -1,0 +1,141 @@
+"""The one place where input is checked and converted."""
+
+import math
+import operator
+from collections.abc import Collection
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+RandomState: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"
+
+FLOAT32 = np.dtype(np.float32)
+FLOAT64 = np.dtype(np.float64)
+
+
+def _holds_mask(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        nested = bool(value) and not isinstance(value[0], int | float)
+        return nested and any(map(_holds_mask, value))
+    return isinstance(value, np.ma.MaskedArray)
+
+
+def as_numeric(value: ArrayLike, name: str) -> Array:
+    """Return a plain array of booleans, integers or floats, without copying an array."""
+    if type(value) is not np.ndarray:
+        if _holds_mask(value):
+            raise TypeError(f"{name} is a masked array; fill it first, as in {name}.filled(0)")
+        if hasattr(value, "nnz"):
+            raise TypeError(f"{name} is a sparse array; it must be dense")
+        try:
+            value = np.asarray(value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"{name} must be a regular array of real numbers: {error}") from None
+    if value.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got dtype {value.dtype}")
+    return value
+
+
+def float_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the type that data is computed in: float32 for float32, otherwise float64."""
+    return FLOAT32 if dtype.kind == "f" and dtype.itemsize == 4 else FLOAT64
+
+
+def as_tensor(value: ArrayLike, name: str = "tensor") -> Array:
+    """Return a native float32 or float64 array with at least one mode and no empty one."""
+    array = as_numeric(value, name)
+    if array.ndim == 0:
+        raise ValueError(f"{name} must have at least one mode, got a scalar")
+    if array.size == 0:
+        raise ValueError(f"{name} must have no mode of size 0, got shape {array.shape}")
+    dtype = float_dtype(array.dtype)
+    return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
+
+
+def as_reals(
+    value: ArrayLike, name: str, *, minimum: float = -math.inf, strict: bool = False
+) -> Array:
+    """Return finite float64 values that are at least `minimum`, or above it if `strict`."""
+    if type(value) is int:  # may exceed 64 bits
+        value = float(value)
+    array = as_numeric(value, name).astype(FLOAT64, copy=False)
+    good = np.isfinite(array) & (array > minimum if strict else array >= minimum)
+    if not good.all():
+        bound = f" and {'above' if strict else 'at least'} {minimum:g}"
+        needs = "finite" + (bound if minimum > -math.inf else "")
+        raise ValueError(f"{name} must be {needs}, got {array[~good].flat[0]}")
+    return array
+
+
+def as_real(value: Any, name: str, *, minimum: float = -math.inf, strict: bool = False) -> float:
+    """Return one finite number, bounded as in `as_reals`."""
+    if type(value) in (float, int) and minimum < value < math.inf:
+        return float(value)
+    array = as_reals(value, name, minimum=minimum, strict=strict)
+    if array.ndim:
+        raise TypeError(f"{name} must be one number, got an array of shape {array.shape}")
+    return float(array)
+
+
+def as_int(value: Any, name: str, *, minimum: int = 1, maximum: int = 2**62) -> int:
+    """Return an integer within bounds. A whole float such as 1e6 counts; a boolean does not."""
+    if type(value) is not int:
+        if isinstance(value, float | np.floating) and float(value).is_integer():
+            value = int(value)
+        if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__") or np.ndim(value):
+            raise TypeError(f"{name} must be an integer, got {value!r}")
+        value = operator.index(value)
+    if not minimum <= value <= maximum:
+        bound = f"at least {minimum}" if value < minimum else f"at most {maximum}"
+        raise ValueError(f"{name} must be {bound}, got {value}")
+    return value
+
+
+def as_shape(shape: Any, name: str = "shape") -> tuple[int, ...]:
+    """Return the sizes of one or more modes, as Python integers whose product cannot overflow."""
+    if isinstance(shape, str) or not np.iterable(shape):
+        raise TypeError(f"{name} must be a sequence of sizes such as (15, 30, 20), got {shape!r}")
+    sizes = tuple(as_int(size, f"each size in {name}") for size in shape)
+    if not sizes:
+        raise ValueError(f"{name} must have at least one mode, got {shape!r}")
+    return sizes
+
+
+def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
+    """Return `value` if it is one of the named options."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+    return value
+
+
+def as_float_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """Return float32 or float64."""
+    for allowed in (FLOAT64, FLOAT32):
+        try:
+            if allowed == dtype:
+                return allowed
+        except TypeError:
+            break
+    raise TypeError(f"dtype must be float32 or float64, got {dtype!r}")
+
+
+def as_seed(random_state: Any) -> int:
+    """Return a 63-bit key. A Generator advances; an int or a SeedSequence always gives the same."""
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**63))
+    if random_state is None:
+        random_state = np.random.SeedSequence()
+    if not isinstance(random_state, np.random.SeedSequence):
+        if isinstance(random_state, bool) or not isinstance(random_state, int | np.integer):
+            raise TypeError(
+                "random_state must be None, an int, a SeedSequence or a Generator, "
+                f"got {random_state!r}"
+            )
+        if random_state < 0:
+            raise ValueError(f"random_state must be at least 0, got {random_state}")
+        if random_state < 2**63:  # Philox needs no hashing: nearby keys give unrelated streams
+            return int(random_state)
+        random_state = np.random.SeedSequence(random_state)
+    return int(random_state.generate_state(1, np.uint64)[0]) >> 1

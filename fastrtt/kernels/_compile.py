@@ -1,0 +1,80 @@
+"""Compile options and the disk cache, in one place.
+
+`inner` marks a function that only compiled code calls. `Kernel` marks an entry point: it has
+one signature, is compiled on first use, and is cached on disk.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache, cached_property
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+from llvmlite import binding
+from numba import types
+
+# Full fastmath would assume that there is no NaN, and the first pass must be able to find one.
+OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+
+
+def readable(dtype: Any) -> Any:
+    """Return the type of a flat input array. Writable arrays match it too."""
+    return types.Array(dtype, 1, "C", readonly=True)
+
+
+def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Compile a function for other compiled code, without the wrappers that Python needs."""
+    settings = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **options}
+    return numba.njit(**settings) if function is None else numba.njit(**settings)(function)
+
+
+@cache
+def processor() -> str:
+    """Return the name and features of the processor that Numba compiles for."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = numba.core.codegen.get_host_cpu_features()
+    return f"{numba.config.CPU_NAME or binding.get_host_cpu_name()},{features}"
+
+
+@cache
+def _fingerprint() -> str:
+    """Hash all that machine code depends on and Numba's file names leave out."""
+    digest = hashlib.sha256(f"{processor()} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for path in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+class Kernel:
+    """An entry point with one signature. Call `kernel.compiled(...)`.
+
+    The fingerprint in the cached name keeps an edit to any kernel source from meeting stale code.
+    It also leaves one entry under each name, so cold processes cannot mix entries up.
+    """
+
+    def __init__(self, function: Any, arguments: tuple[Any, ...], **options: Any) -> None:
+        self.function, self.arguments, self.options = function, arguments, options
+        KERNELS.append(self)
+
+    @cached_property
+    def compiled(self) -> Any:
+        """The Numba dispatcher, loaded from the cache or compiled now."""
+        source = self.function
+        named = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
+        named.__qualname__ = f"{source.__name__}_{_fingerprint()}"
+        options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, **self.options}
+        try:
+            return numba.njit(self.arguments, cache=True, **options)(named)
+        except (RuntimeError, OSError):  # no writable cache folder, or a full one
+            return numba.njit(self.arguments, **options)(named)
+
+
+KERNELS: list[Kernel] = []
+
+
+def kernel(*arguments: Any, **options: Any) -> Callable[[Any], Kernel]:
+    """Declare an entry point by its argument types."""
+    return lambda function: Kernel(function, arguments, **options)
