@@ -1,0 +1,181 @@
+"""Decides how many deflation components stand out from white noise, and how large that noise is.
+
+Weights are divided by the tensor's norm before they are squared, so any scale works.
+"""
+
+import math
+import sys
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Protocol, TypeVar
+
+import numpy as np
+
+from fastrtt.kernels import _curve
+from fastrtt.theory._model import build_models
+
+# Noise passes a ceiling with probability e^(−rarity), times a factor of about 1/15 that the
+# large-deviation rate leaves out. These were set by simulation, to pass about 1% of pure noise.
+_RARITY = 2.0
+# A matrix's singular values repel, so one that is within `_CROWD` deviations of the last is low.
+_RARITY_CROWDED, _CROWD = 1.0, 3.0
+# With under `_FEW` degrees of freedom, each look further is a fresh chance of a false alarm.
+_RARITY_FEW, _FEW = 4.0, 100
+# The squared norm of what is left is a difference, good to about this many eps of the whole.
+_ROUNDING = 8
+# How far past `max_rank` the search may look to learn the noise level.
+_OVERSHOOT = 16
+
+
+class _Weighted(Protocol):
+    @property
+    def weight(self) -> float: ...
+
+
+Component = TypeVar("Component", bound=_Weighted)
+
+
+def _noise_left(shape: Sequence[int], rank: int) -> tuple[tuple[int, ...], int]:
+    """Return the shape and degrees of freedom of the noise that `rank` true components leave."""
+    sizes = tuple(int(size) for size in shape if size > 1) or (1,)
+    if len(sizes) == 2:  # a singular triplet takes a whole row and column with it
+        rows, columns = (max(size - rank, 0) for size in sizes)
+        return (rows, columns), rows * columns
+    return sizes, max(math.prod(sizes) - rank * (sum(sizes) - len(sizes) + 1), 0)
+
+
+@lru_cache(maxsize=1024)
+def _ceiling(sizes: tuple[int, ...], freedom: float = math.inf, rarity: float = _RARITY) -> float:
+    """Return the weight that noise rarely exceeds.
+
+    The unit is the noise's deviation, or with `freedom` given, the noise's own Frobenius norm.
+    """
+    sizes = tuple(size for size in sizes if size > 1) or (1,)
+    # These sum to the number of free parameters of a component, which matters at small sizes.
+    effective = np.array([sizes], float) - (1 - 1 / len(sizes))
+    total = sum(sizes) - len(sizes) + 1
+    if freedom <= total:  # one component can fit everything, so nothing can stand out
+        return math.inf
+    model = build_models(effective, "local")[0]
+    level = float(_curve.tail_point.compiled(model, rarity / total, freedom / total))
+    return level * math.sqrt(total) if freedom == math.inf else level
+
+
+def noise_ceiling(shape: Sequence[int]) -> float:
+    """Return the weight, in units of the entries' deviation, that pure noise rarely exceeds."""
+    return _ceiling(_noise_left(shape, 0)[0])
+
+
+class _Search:
+    """Takes weights in the order found, and keeps count of those that are signal."""
+
+    def __init__(
+        self, shape: Sequence[int], tensor_norm: float, noise_std: float | None, eps: float
+    ) -> None:
+        self.shape, self.norm, self.given, self.eps = shape, float(tensor_norm), noise_std, eps
+        self.rank = 0
+        # The share of the squared norm left after 0, 1, ... components.
+        self.left = [1.0]
+        self.last, self.record, self.misses = math.inf, 0.0, 0
+
+    def add(self, weight: float) -> bool:
+        """Judge the next weight. Return whether a further one could change the rank."""
+        index, before = len(self.left) - 1, self.left[-1]
+        share = float(weight) / self.norm
+        if share * share <= self.eps:  # an earlier component's error, or rounding
+            return False
+        after = before - share * share
+        self.left.append(after if after > _ROUNDING * self.eps else 0.0)
+        sizes, freedom = _noise_left(self.shape, index)
+        goes_on = self.left[-1] > 0
+        if self.given is not None:
+            if float(weight) / _ceiling(sizes) <= self.given:
+                return False
+            self.rank += 1
+            return goes_on
+
+        gap, self.last = self.last - share, share
+        crowded = len(sizes) == 2 and gap * math.sqrt(freedom / before) < _CROWD
+        rarity = _RARITY_FEW if freedom < _FEW else _RARITY_CROWDED if crowded else _RARITY
+        ceiling = _ceiling(sizes, freedom, rarity)
+        height = share / math.sqrt(before) / ceiling
+        # An exact fit is signal, unless it was bound to come. A vector can only be called signal.
+        if height > 1 or (not goes_on and (index == 0 or ceiling < math.inf)):
+            self.rank, self.record, self.misses = index + 1, 0.0, 0
+            return goes_on
+        # Components still to come count as noise here, and 1 / ceiling² of them can hide this one.
+        # So look further where that is few. Heights rise through a hidden group and fall in noise.
+        self.misses = 0 if height > self.record else self.misses + 1
+        self.record = max(self.record, height)
+        patience = 3 if ceiling**2 > 1 / 20 else 1 if ceiling**2 > 1 / 200 else 0
+        return goes_on and ceiling < math.inf and self.misses < patience
+
+    def noise_std(self) -> float:
+        """Return the deviation given, or that of what the signal leaves."""
+        if self.given is not None:
+            return float(self.given)
+        freedom = _noise_left(self.shape, self.rank)[1]
+        return self.norm * math.sqrt(self.left[self.rank] / max(freedom, 1))
+
+
+def select(
+    components: Iterable[Component],
+    shape: Sequence[int],
+    tensor_norm: float,
+    noise_std: float | None,
+    max_rank: int,
+    *,
+    eps: float = sys.float_info.epsilon,
+) -> tuple[list[Component], float, bool]:
+    """Keep the leading deflation components that white noise would not give.
+
+    Parameters
+    ----------
+    components : iterable
+        Successive components, each with a `weight`. It is read only as far as needed.
+    shape : sequence of int
+        The tensor's shape.
+    tensor_norm : float
+        Its Frobenius norm.
+    noise_std : float or None
+        The deviation of the noise in each entry, or None to estimate it.
+    max_rank : int
+        The most components to keep.
+    eps : float
+        The precision of the data. The search ends at weights near ``sqrt(eps) * tensor_norm``.
+
+    Returns
+    -------
+    kept : list
+    noise_std : float
+    hit_max_rank : bool
+        Whether `max_rank` ended the search. An estimated `noise_std` is then too large.
+    """
+    search = _Search(shape, tensor_norm, noise_std, eps)
+    found: list[Component] = []
+    hit_max_rank = False
+    for component in components if tensor_norm > 0 else ():
+        found.append(component)
+        goes_on = search.add(component.weight)
+        hit_max_rank = search.rank > max_rank or (goes_on and len(found) > max_rank + _OVERSHOOT)
+        if hit_max_rank or not goes_on:
+            break
+    return found[: min(search.rank, max_rank)], search.noise_std(), hit_max_rank
+
+
+def estimate_noise(
+    shape: Sequence[int],
+    tensor_norm: float,
+    weights: Iterable[float],
+    *,
+    eps: float = sys.float_info.epsilon,
+) -> float:
+    """Estimate the deviation of the noise in each entry, from the weights of a deflation.
+
+    Components that noise could have given count as noise, so too large a rank does no harm.
+    """
+    search = _Search(shape, tensor_norm, None, eps)
+    for weight in weights if tensor_norm > 0 else ():
+        if not search.add(weight):
+            break
+    return search.noise_std()
