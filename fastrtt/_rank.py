@@ -15,7 +15,7 @@ from fastrtt.kernels import _curve
 from fastrtt.theory._model import build_models
 
 # Noise passes a ceiling with probability e^(−rarity), times a factor of about 1/15 that the
-# large-deviation rate leaves out. These were set by simulation, to pass about 1% of pure noise.
+# large-deviation rate leaves out. These were set by simulation, to pass at most 1.5% of pure noise.
 _RARITY = 2.0
 # A matrix's singular values repel, so one that is within `_CROWD` deviations of the last is low.
 _RARITY_CROWDED, _CROWD = 1.0, 3.0
@@ -56,6 +56,7 @@ def _ceiling(sizes: tuple[int, ...], freedom: float = math.inf, rarity: float = 
     total = sum(sizes) - len(sizes) + 1
     if freedom <= total:  # one component can fit everything, so nothing can stand out
         return math.inf
+    rarity += max(math.log(total / 30), 0.0)  # at larger sizes caution costs almost no power
     model = build_models(effective, "local")[0]
     level = float(_curve.tail_point.compiled(model, rarity / total, freedom / total))
     return level * math.sqrt(total) if freedom == math.inf else level

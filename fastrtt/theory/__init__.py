@@ -13,6 +13,7 @@ from fastrtt.theory._laws import (
     tensor_clustering,
     tensor_ridge,
 )
+from fastrtt.theory._spectrum import atom, density, stieltjes
 from fastrtt.theory._spike import Spike, Thresholds, estimate_snr, f, shrink, spike, thresholds
 
 __all__ = [
@@ -20,6 +21,8 @@ __all__ = [
     "Clustering",
     "Spike",
     "Thresholds",
+    "atom",
+    "density",
     "estimate_snr",
     "f",
     "linear_clustering",
@@ -27,6 +30,7 @@ __all__ = [
     "samples_needed",
     "shrink",
     "spike",
+    "stieltjes",
     "tensor_clustering",
     "tensor_ridge",
     "thresholds",

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from fastrtt._validation import Array, as_choice, as_reals
+from fastrtt._validation import Array, as_choice, as_real, as_reals
 from fastrtt.kernels import _curve
 
 REGIMES = ("local", "mle", "spectral")
@@ -32,9 +32,11 @@ def broadcast(**arrays: Array) -> tuple[Array, ...]:
 
 def as_ratios(shape: Any) -> Array:
     """Return the sizes of the modes, or numbers in proportion to them."""
-    if isinstance(shape, str) or not np.iterable(shape):
-        raise TypeError(f"shape must be a sequence such as (15, 30, 20), got {shape!r}")
+    if isinstance(shape, tuple | list):  # a size may exceed 64 bits
+        shape = [as_real(size, "each size in shape", minimum=0) for size in shape]
     ratios = as_reals(shape, "shape", minimum=0)
+    if ratios.ndim == 0:
+        raise TypeError(f"shape must be a sequence such as (15, 30, 20), got {shape!r}")
     if ratios.ndim != 1 or not ratios.any():
         raise ValueError(f"shape must list sizes or ratios, at least one above 0, got {shape!r}")
     return ratios
