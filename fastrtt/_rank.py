@@ -85,10 +85,10 @@ class _Search:
         share = float(weight) / self.norm
         if share * share <= self.eps:  # an earlier component's error, or rounding
             return False
-        after = before - share * share
-        self.left.append(after if after > _ROUNDING * self.eps else 0.0)
+        after, rounding = before - share * share, _ROUNDING * self.eps
+        goes_on = after > rounding
+        self.left.append(after if goes_on else 0.0)
         sizes, freedom = _noise_left(self.shape, index)
-        goes_on = self.left[-1] > 0
         if self.given is not None:
             if float(weight) / _ceiling(sizes) <= self.given:
                 return False
@@ -99,9 +99,8 @@ class _Search:
         crowded = len(sizes) == 2 and gap * math.sqrt(freedom / before) < _CROWD
         rarity = _RARITY_FEW if freedom < _FEW else _RARITY_CROWDED if crowded else _RARITY
         ceiling = _ceiling(sizes, freedom, rarity)
-        height = share / math.sqrt(before) / ceiling
-        # An exact fit is signal, unless it was bound to come. A vector can only be called signal.
-        if height > 1 or (not goes_on and (index == 0 or ceiling < math.inf)):
+        height = share / math.sqrt(share * share + max(after, rounding)) / ceiling
+        if height > 1 or len(sizes) == 1:  # a vector leaves nothing to estimate noise from
             self.rank, self.record, self.misses = index + 1, 0.0, 0
             return goes_on
         # Components still to come count as noise here, and 1 / ceiling² of them can hide this one.

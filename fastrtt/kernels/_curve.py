@@ -93,7 +93,7 @@ def describe(model: Array) -> None:
 @exact
 def _balance(s: float, model: Array) -> float:
     """Return s z + Σ c_j log(1 − q_j²), as the integral of t φ(t) from 0 to s, mode by mode."""
-    total = 0.0
+    total = 0.0 if model[SECOND] else 0.5 * s * s  # the share of a second mode of ratio 0
     for j in range(RATIOS, model.size):
         c = model[j]
         if c > 0:

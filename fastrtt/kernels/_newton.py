@@ -33,7 +33,7 @@ from fastrtt.kernels._curve import (
 BLOCK = 128
 # Rows of one flat scratch array: at constant offsets, LLVM can see that they do not overlap.
 GIVEN, BETA, ROOT, MOVING, INVERSE, PRODUCT, TOP, BOTTOM, WORK = range(0, 9 * BLOCK, BLOCK)
-MAX_STEPS = 50  # a backstop: the most lopsided shapes take under 10
+MAX_STEPS = 50  # a backstop: even the most lopsided shapes take about 6
 
 
 @exact
