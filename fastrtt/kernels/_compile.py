@@ -6,7 +6,7 @@ one signature, is compiled on first use, and is cached on disk.
 
 import hashlib
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -26,8 +26,14 @@ def readable(dtype: Any) -> Any:
 
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Compile a function for other compiled code, without the wrappers that Python needs."""
-    settings = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, **options}
-    return numba.njit(**settings) if function is None else numba.njit(**settings)(function)
+    if function is None:
+        return partial(inner, **options)
+    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    dispatcher = numba.njit(**{**OPTIONS, **wrappers, **options})(function)
+    # Numba would compile a further copy for each constant that is passed as an argument.
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda args, kws: resolve([*map(types.unliteral, args)], kws)
+    return dispatcher
 
 
 @cache

@@ -1,0 +1,76 @@
+"""The Gram matrix of one unfolding, in float32: it only has to point a start the right way."""
+
+from numba import float32
+
+from fastrtt.kernels._compile import inner
+from fastrtt.kernels._memory import Span, clear, cut, skip
+from fastrtt.kernels._simd import LANES, add_sums, load, load_singles, store, transpose, zeros
+
+WIDTH = 512  # columns per tile
+PITCH = WIDTH + 2 * LANES  # the padding keeps rows off each other's cache sets
+
+
+@inner
+def padded(size: int) -> int:
+    """Return the rows that a tile and the sums need for a mode of this size."""
+    return (size + 2 + LANES) & -LANES
+
+
+@inner
+def _add_products(tile: Span, size: int, n: int, out: Span) -> None:
+    """out[j, i] += Σ_k tile[j, k] tile[i, k], over k < n, for at least all i >= j."""
+    rows = padded(size)
+    for i in range(0, size, 4):
+        a = skip(tile, i * PITCH)
+        for j in range(0, min(i + 4, size), 3):
+            b, k = skip(tile, j * PITCH), 0
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = zeros(float32)
+            while k < n:
+                p, q = load_singles(b, k), load_singles(b, k + PITCH)
+                r = load_singles(b, k + 2 * PITCH)
+                e = load_singles(a, k)
+                p0, q0, r0 = p0 + e * p, q0 + e * q, r0 + e * r
+                e = load_singles(a, k + PITCH)
+                p1, q1, r1 = p1 + e * p, q1 + e * q, r1 + e * r
+                e = load_singles(a, k + 2 * PITCH)
+                p2, q2, r2 = p2 + e * p, q2 + e * q, r2 + e * r
+                e = load_singles(a, k + 3 * PITCH)
+                p3, q3, r3 = p3 + e * p, q3 + e * q, r3 + e * r
+                k += 2 * LANES
+            add_sums(out, j * rows + i, (p0, p1, p2, p3))
+            add_sums(out, (j + 1) * rows + i, (q0, q1, q2, q3))
+            add_sums(out, (j + 2) * rows + i, (r0, r1, r2, r3))
+
+
+@inner
+def add_gram(
+    tensor: Span, b: int, c: int, first: int, last: int, scale: float, tile: Span, out: Span
+) -> None:
+    """Add scale² A Aᵀ to the upper triangle of `out`, whose rows have length padded(b).
+
+    A is columns first to last of the middle unfolding of a tensor of shape (·, b, c).
+    """
+    clear(cut(tile, b * PITCH, (padded(b) - b) * PITCH))
+    for start in range(first, last, WIDTH):
+        n, filled = min(WIDTH, last - start), 0
+        while filled < n:
+            slab = (start + filled) // c
+            column = start + filled - slab * c
+            source = skip(tensor, slab * b * c + column)
+            if c == 1 and filled + LANES <= n:
+                for i in range(0, b, LANES):
+                    target = skip(tile, i * PITCH + filled)
+                    transpose(target, PITCH, skip(source, i), b, b - i, scale)
+                filled += LANES
+                continue
+            run = min(c - column, n - filled)
+            for i in range(b):
+                k = 0
+                while k < run:  # whole stores: what lies past the run is written next
+                    entries = scale * load(source, i * c + k, run - k)
+                    store(tile, i * PITCH + filled + k, LANES, entries)
+                    k += LANES
+            filled += run
+        for i in range(b if n < WIDTH else 0):
+            clear(cut(tile, i * PITCH + n, 2 * LANES))
+        _add_products(tile, b, n, out)

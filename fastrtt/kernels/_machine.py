@@ -1,0 +1,29 @@
+"""Gathers the addresses of the workers and the number of threads for one call."""
+
+from functools import cache
+
+import numpy as np
+
+from fastrtt._validation import Array
+from fastrtt.kernels._calls import FAN_OUT, Worker
+from fastrtt.kernels._jobs import PASS_WORKERS
+from fastrtt.kernels._passes import GRAIN
+from fastrtt.kernels._threads import usable_threads
+
+
+@cache
+def machine(itemsize: int, solver: Worker | None, parts: int, threads: int, polls: bool) -> Array:
+    """Return the array that `_context.py` describes.
+
+    Passes are cut into `parts`, which fixes their rounding, and run on threads if there are
+    several. With `polls`, Ctrl-C can stop the call; only the calling thread may poll.
+    """
+    workers = PASS_WORKERS[itemsize].address, PASS_WORKERS[8].address
+    driver = FAN_OUT.address if threads > 1 else 0
+    return np.array([*workers, solver.address if solver else 0, driver, parts, polls], np.int64)
+
+
+def machine_for(tensor: Array, solver: Worker | None) -> Array:
+    """Return the machine for one call on one tensor: serial where threads do not pay."""
+    threads = usable_threads() if tensor.size >= 2 * GRAIN else 1
+    return machine(tensor.itemsize, solver, threads, threads, True)

@@ -1,0 +1,92 @@
+"""What the kernels need to know about a shape and layout, worked out once in Python.
+
+Kernels see a tensor in C order. Any other layout is C order with the modes renamed, so the plan
+lists the modes from slowest in memory to fastest, without those of size 1. The vectors of all
+modes lie end to end in the user's order, and `offsets` says where each begins. Every choice that
+can steer an iteration depends on the shape alone, so all layouts reach the same maximum.
+"""
+
+import math
+from functools import lru_cache
+from itertools import accumulate, combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from fastrtt._validation import Array
+from fastrtt.kernels._simd import LANES
+from fastrtt.kernels._spectral import GRAM_LIMIT, MEMO_HEAD
+
+
+class Plan(NamedTuple):
+    array: Array  # laid out as `_context.py` says
+    modes: tuple[int, ...]  # the user's number for each mode that kernels see
+    pieces: tuple[slice, ...]  # each mode's vector, in the user's order
+    length: int
+    memo: int  # entries of the memo
+    arena: int  # entries of scratch space; what does not fit comes from the heap
+
+
+def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
+    """Order the modes for the spectral start.
+
+    The cheapest Gram matrix is that of the smallest mode, but a tiny mode says little about the
+    spike, and leaves a large remainder.
+    """
+    left, order = sorted(modes), []
+    while len(left) > 1:
+        entries = math.prod(shape[j] for j in left)
+        by_size = sorted(left, key=shape.__getitem__)
+        least = 8 if entries < 1 << 25 else 24
+        mode = next((j for j in by_size if shape[j] >= least), by_size[-1])
+        if len(left) == 2:
+            mode, fastest = by_size[0], max(left, key=modes.index)
+            if shape[mode] > GRAM_LIMIT and shape[fastest] <= 4 * shape[mode]:
+                mode = fastest  # whole rows stream faster than blocks of columns
+        elif shape[mode] > GRAM_LIMIT and entries < shape[mode] ** 2 // 4:
+            mode = max((j for j in left if j != mode), key=shape.__getitem__)
+        left.remove(mode)
+        order.append(mode)
+    return order + left
+
+
+def _groups(sizes: list[int]) -> tuple[int, int]:
+    """Cut the modes into three groups for the pairwise pass; return the outer two as bit masks."""
+
+    def cost(cuts: tuple[int, ...]) -> float:
+        a, c = math.prod(sizes[: cuts[0]]), math.prod(sizes[cuts[1] :])
+        return 1 / a + a * c / math.prod(sizes) + 0.5 * LANES / c
+
+    first, last = min(combinations(range(1, len(sizes)), 2), key=cost, default=(0, 0))
+    return (1 << first) - 1, (1 << len(sizes)) - (1 << last)
+
+
+@lru_cache(maxsize=512)
+def make_plan(shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> Plan:
+    """Plan for a tensor whose entries are contiguous in some order of the modes, by default C's."""
+    modes = [j for j, size in enumerate(shape) if size > 1] or [len(shape) - 1]
+    if strides is not None:
+        modes.sort(key=strides.__getitem__, reverse=True)
+    starts = [0, *accumulate(shape)]
+    sizes = [shape[j] for j in modes]
+    peel = _peel_order(shape, modes)
+    head = [len(modes), starts[-1], starts[-2], *_groups(sizes)]
+    places = [modes.index(j) for j in (*sorted(modes), *peel)]
+    array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
+    lead, entries = shape[peel[0]], math.prod(shape)
+    memo = MEMO_HEAD + (lead * lead if len(modes) > 1 and lead <= GRAM_LIMIT else 0)
+    arena = min(3 * entries + (1 << 16), entries // 32 + (1 << 21))
+    if min(sizes) < 12:
+        arena += 2 * entries // min(sizes)
+    pieces = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=False))
+    return Plan(array, tuple(modes), pieces, starts[-1], memo, arena)
+
+
+def flatten(tensor: Array) -> tuple[Array, Plan]:
+    """Return a tensor's bytes and their plan. Only a view with gaps or repeats is copied."""
+    if tensor.flags.c_contiguous:
+        return tensor.ravel().view(np.uint8), make_plan(tensor.shape)
+    in_memory_order = tensor.transpose(np.argsort(tensor.strides)[::-1])
+    if not in_memory_order.flags.c_contiguous:
+        return flatten(tensor.copy(order="K"))
+    return in_memory_order.ravel().view(np.uint8), make_plan(tensor.shape, tensor.strides)

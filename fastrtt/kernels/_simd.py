@@ -1,0 +1,243 @@
+"""Vector registers as a Numba type, in portable LLVM: the width follows the processor.
+
+LLVM's own vectoriser leaves a scalar tail on each row, which dominates when rows are short,
+and stops at 256 bits. Here a row's tail is one masked step of the same loop.
+"""
+
+import operator
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastrtt.kernels._compile import processor
+from fastrtt.kernels._memory import WORD, locate
+
+Vector: TypeAlias = Any
+
+_FEATURES = processor().split(",")
+_CHEAP_MASKS = "+avx512f" in _FEATURES
+LANES = 8 if _CHEAP_MASKS else 4  # float64 values per vector; two registers on 128-bit machines
+_INT = ir.IntType(32)
+_FLAGS = ("contract",)
+
+
+class VectorType(types.Type):
+    def __init__(self, dtype: Any) -> None:
+        self.dtype, self.lanes = dtype, LANES * 64 // dtype.bitwidth
+        super().__init__(f"vector_{dtype}")
+
+
+_DOUBLES, _SINGLES = VectorType(types.float64), VectorType(types.float32)
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: VectorType) -> None:
+        element = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+
+
+def _pick(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(lanes))(list(lanes)))
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _INT(0))
+    return _pick(builder, first, first, [0] * lanes)
+
+
+def _resize(builder: Any, vector: Any, element: Any) -> Any:
+    if vector.type.element == element:
+        return vector
+    convert = builder.fpext if element == ir.DoubleType() else builder.fptrunc
+    return convert(vector, ir.VectorType(element, vector.type.count))
+
+
+def _access(context: Any, builder: Any, span: Any, at: Any, left: Any, value: Any = None) -> Any:
+    """Emit a load, or a store of `value`, of the first min(left, LANES) entries from `at`."""
+    whole = builder.icmp_signed(">=", left, WORD(LANES))
+    pointer = locate(context, builder, span, at, builder.select(whole, WORD(LANES), left))
+    element = pointer.type.pointee
+    kind = ir.VectorType(element, LANES)
+    pointer = builder.bitcast(pointer, kind.as_pointer())
+    lanes = ir.VectorType(WORD, LANES)(list(range(LANES)))
+    mask = builder.icmp_signed("<", lanes, _splat(builder, left, LANES))
+
+    def masked() -> Any:
+        if value is None:
+            verb, result, args = "load", kind, [pointer, _INT(4), mask, kind(None)]
+        else:
+            verb, result, args = "store", ir.VoidType(), [value, pointer, _INT(4), mask]
+        name = f"llvm.masked.{verb}.v{LANES}{element.intrinsic_name}.p0"
+        shape = ir.FunctionType(result, [arg.type for arg in args])
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), args)
+
+    if value is not None:
+        value = _resize(builder, value, element)
+    elif _CHEAP_MASKS:
+        return _resize(builder, masked(), ir.DoubleType())
+    results = []
+    with builder.if_else(whole, likely=True) as (plain, partial):
+        with plain:
+            if value is None:
+                results.append((builder.load(pointer, align=4), builder.block))
+            else:
+                builder.store(value, pointer, align=4)
+        with partial:
+            results.append((masked(), builder.block))
+    if value is not None:
+        return None
+    loaded = builder.phi(kind)
+    for result in results:
+        loaded.add_incoming(*result)
+    return _resize(builder, loaded, ir.DoubleType())
+
+
+@intrinsic
+def load(typing: Any, span: Any, at: Any, left: Any) -> Any:
+    """Read min(left, LANES) entries as float64; the other lanes are zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _access(context, builder, *args)
+
+    return _DOUBLES(span, types.int64, types.int64), emit
+
+
+@intrinsic
+def store(typing: Any, span: Any, at: Any, left: Any, vector: Any) -> Any:
+    """Write the first min(left, LANES) lanes, in the span's type."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        _access(context, builder, *args)
+
+    return types.void(span, types.int64, types.int64, _DOUBLES), emit
+
+
+@intrinsic
+def load_singles(typing: Any, span: Any, at: Any) -> Any:
+    """Read 2 * LANES float32 entries as they are."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pointer = locate(context, builder, *args, WORD(2 * LANES))
+        kind = context.get_value_type(_SINGLES)
+        return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+
+    return _SINGLES(span, types.int64), emit
+
+
+@intrinsic
+def zeros(typing: Any, dtype: Any) -> Any:
+    """Return a vector of zeros."""
+    vector = VectorType(dtype.instance_type)
+    return vector(dtype), lambda context, *_: context.get_value_type(vector)(None)
+
+
+def _arithmetic(operation: Any, instruction: str) -> None:
+    @type_callable(operation)
+    def type_it(context: Any) -> Any:
+        def typer(a: Any, b: Any) -> Any:
+            return b(a if a == b else b.dtype, b) if isinstance(b, VectorType) else None
+
+        return typer
+
+    @lower_builtin(operation, VectorType, VectorType)
+    @lower_builtin(operation, types.Float, VectorType)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b = args
+        a = a if a.type == b.type else _splat(builder, a, b.type.count)
+        return getattr(builder, instruction)(a, b, flags=_FLAGS)
+
+
+_arithmetic(operator.add, "fadd")
+_arithmetic(operator.iadd, "fadd")
+_arithmetic(operator.mul, "fmul")
+
+
+def _sums(builder: Any, vectors: list[Any]) -> Any:
+    """Emit one vector that holds the sum of each of these, halving them all together."""
+    count, run = len(vectors), vectors[0].type.count
+    while run > 1:
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=False))
+        width = vectors[0].type.count * (2 if pairs else 1)
+        low = [lane for lane in range(width) if lane % run < run // 2]
+        high = [lane + run // 2 for lane in low]
+        vectors = [
+            builder.fadd(_pick(builder, a, b, low), _pick(builder, a, b, high))
+            for a, b in pairs or [(vectors[0], vectors[0])]
+        ]
+        run //= 2
+    assert vectors[0].type.count == count
+    return _resize(builder, vectors[0], ir.DoubleType())
+
+
+@intrinsic
+def sums(typing: Any, vectors: Any) -> Any:
+    """Return the sum of each of 1, 2 or 4 vectors, as a tuple of float64."""
+    result = types.UniTuple(types.float64, len(vectors))
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = _sums(builder, cgutils.unpack_tuple(builder, args[0]))
+        lanes = [builder.extract_element(total, _INT(i)) for i in range(len(vectors))]
+        return context.make_tuple(builder, result, lanes)
+
+    return result(vectors), emit
+
+
+@intrinsic
+def add_sums(typing: Any, span: Any, at: Any, vectors: Any) -> Any:
+    """Add the sum of each vector to consecutive float64 entries."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        total = _sums(builder, cgutils.unpack_tuple(builder, args[2]))
+        pointer = locate(context, builder, args[0], args[1], WORD(len(vectors)))
+        pointer = builder.bitcast(pointer, total.type.as_pointer())
+        builder.store(builder.fadd(builder.load(pointer, align=8), total), pointer, align=8)
+
+    return types.void(span, types.int64, vectors), emit
+
+
+@intrinsic
+def transpose(
+    typing: Any, target: Any, pitch: Any, source: Any, stride: Any, left: Any, scale: Any
+) -> Any:
+    """Set target[i * pitch + j] = scale * source[j * stride + i] for i, j < LANES.
+
+    Entries with i >= left are not read, and count as zero.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, pitch, source, stride, left, scale = args
+        half, rows = LANES // 2, []
+        for j in range(LANES):
+            row = _access(context, builder, source, builder.mul(stride, WORD(j)), left)
+            row = builder.fmul(row, _splat(builder, scale, LANES))
+            rows.append(_resize(builder, row, ir.FloatType()))
+        zipped = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
+        for _ in range(LANES.bit_length() - 1):
+            rows = [
+                _pick(builder, rows[j], rows[j + half], [lane + shift for lane in zipped])
+                for j in range(half)
+                for shift in (0, half)
+            ]
+        for i, row in enumerate(rows):
+            pointer = locate(context, builder, target, builder.mul(pitch, WORD(i)), WORD(LANES))
+            builder.store(row, builder.bitcast(pointer, row.type.as_pointer()), align=4)
+
+    index = types.int64
+    return types.void(target, index, source, index, index, types.float64), emit
+
+
+@intrinsic
+def prefetch(typing: Any, span: Any, at: Any) -> Any:
+    """Ask for an entry in the second-level cache. It is a hint, so it may lie outside the span."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.gep(builder.extract_value(args[0], 0), [args[1]])
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
+        hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(hint, [builder.bitcast(pointer, cgutils.voidptr_t), _INT(0), _INT(2), _INT(1)])
+
+    return types.void(span, types.int64), emit

@@ -1,0 +1,169 @@
+"""The spectral start, and the top singular triplet of a matrix."""
+
+import math
+
+from fastrtt.kernels._compile import inner
+from fastrtt.kernels._context import PEEL, as_data, extent, listed, release, take, vector
+from fastrtt.kernels._contract import contract
+from fastrtt.kernels._found import subtract_found
+from fastrtt.kernels._lanczos import UNFOLDING, apply_twice, lanczos
+from fastrtt.kernels._memory import Span, Struct, copy, cut, new, skip
+from fastrtt.kernels._passes import gram, product
+from fastrtt.kernels._power import relative
+from fastrtt.kernels._simd import LANES
+from fastrtt.kernels._vectors import add_scaled, distance, dot, normalize, scale_into, scramble
+
+# Up to this size a Gram matrix costs less than the passes that Lanczos iteration would make.
+GRAM_LIMIT = 48 * LANES
+
+# The memo lasts from one component to the next: these entries, then the first Gram matrix.
+SCALE, FIRST_TRACE, TRACE, MEMO_HEAD = range(4)
+
+# A start is resolved to this share of the spectrum's width. At ten times as much, Lanczos
+# iteration stops on the second of two close spikes in some runs.
+_LOOSE = 0.004
+_CANDIDATES = 3
+
+
+@inner
+def _update(matrix: Span, x: Span, y: Span) -> None:
+    """Change a symmetric matrix by the least that adds y to its product with the unit vector x."""
+    along = dot(x, y)
+    for i in range(len(x)):
+        add_scaled(skip(matrix, i * len(x)), x[i], y)
+        add_scaled(skip(matrix, i * len(x)), y[i] - along * x[i], x)
+
+
+@inner
+def _trace(matrix: Span, size: int) -> float:
+    total, i = 0.0, 0
+    while i < len(matrix):
+        total, i = total + matrix[i], i + size + 1
+    return total
+
+
+@inner
+def deflate_memo(ctx: Struct, vectors: Span, weight: float) -> None:
+    """Take a converged component out of the Gram matrix, which spares the next start its pass."""
+    memo, x, mark = ctx.memo, vector(ctx, vectors, listed(ctx, PEEL, 0)), ctx.top
+    if memo[FIRST_TRACE] > 0.0:
+        change = take(ctx, len(x))
+        scale_into(change, -weight * weight, x)
+        _update(skip(memo, MEMO_HEAD), x, change)
+        # The update errs by the residual, and the matrix by float32 rounding. TRACE counts what
+        # is left above those errors.
+        memo[TRACE] -= weight * weight * (1.0 + 100.0 * ctx.residual)
+    release(ctx, mark)
+
+
+@inner
+def _first_unfolding(ctx: Struct, unfolding: Struct) -> None:
+    """Describe the whole deflated tensor, with a copy of its Gram matrix if that can be trusted."""
+    memo, mode = ctx.memo, listed(ctx, PEEL, 0)
+    size, matrix = ctx.sizes[mode], skip(memo, MEMO_HEAD)
+    unfolding.data, unfolding.alive, unfolding.mode = ctx.data, (1 << ctx.order) - 1, mode
+    unfolding.scale, unfolding.deflated = ctx.scale, 1
+    unfolding.between = take(ctx, ctx.data[1] // size)
+    if len(matrix) and ctx.n_found == 0:
+        gram(ctx, ctx.data, size, extent(ctx, -(2 << mode)), ctx.scale, matrix)
+        memo[FIRST_TRACE] = memo[TRACE] = _trace(matrix, size)
+    if memo[FIRST_TRACE] > 0.0 and not memo[TRACE] < 1e-4 * memo[FIRST_TRACE]:
+        unfolding.gram = take(ctx, len(matrix))
+        copy(unfolding.gram, matrix)
+
+
+@inner
+def _peel(ctx: Struct, first: Struct, vectors: Span) -> float:
+    """Given the first vector, contract it away, take the top vector of what is left, and repeat."""
+    mark, unfolding = ctx.top, new(UNFOLDING)
+    rest, alive = first.between, first.alive ^ 1 << first.mode
+    contract(ctx, ctx.data, first.alive, alive, vectors, rest)
+    subtract_found(ctx, vectors, alive, 1.0, rest)
+    unfolding.scale = ctx.scale
+    for place in range(1, ctx.order - 1):
+        mode, data = listed(ctx, PEEL, place), as_data(ctx, rest)
+        size = ctx.sizes[mode]
+        unfolding.data, unfolding.alive, unfolding.mode = data, alive, mode
+        unfolding.between = rest = take(ctx, data[1] // size)
+        unfolding.gram = take(ctx, size * size if size <= GRAM_LIMIT else 0)
+        if size <= GRAM_LIMIT:
+            gram(ctx, data, size, extent(ctx, alive & -(2 << mode)), ctx.scale, unfolding.gram)
+        scramble(vector(ctx, vectors, mode), place)
+        lanczos(ctx, unfolding, vectors, _LOOSE, 1e-9, 48)
+        contract(ctx, data, alive, alive ^ 1 << mode, vectors, rest)
+        alive ^= 1 << mode
+    scale_into(rest, ctx.scale, rest)
+    weight = normalize(vector(ctx, vectors, listed(ctx, PEEL, ctx.order - 1)), rest)
+    release(ctx, mark)
+    return weight
+
+
+@inner
+def spectral_start(ctx: Struct, vectors: Span) -> bool:
+    """Set the vectors to a start, and return whether its weight stands out from the noise.
+
+    When it does not, the spike may lie along the second or third singular vector. Those are tried
+    too, and the start of largest weight is kept.
+    """
+    mark, first = ctx.top, new(UNFOLDING)
+    _first_unfolding(ctx, first)
+    trial = take(ctx, ctx.length)
+    copy(trial, vectors)
+    x, change = vector(ctx, trial, first.mode), take(ctx, ctx.sizes[first.mode])
+    energy, roots, best, clear_cut = _trace(first.gram, len(x)), 0.0, -1.0, False
+    for j in range(ctx.order):
+        roots += math.sqrt(ctx.sizes[j])
+    for candidate in range(min(_CANDIDATES, len(x))):
+        scramble(x, -candidate)
+        value, _ = lanczos(ctx, first, trial, _LOOSE, 1e-9, 48)
+        weight = _peel(ctx, first, trial) + 0.0 * value
+        if not weight <= best:
+            best = weight
+            copy(vectors, trial)
+        # Noise of deviation σ has no rank-one weight above σ Σ √p_j.
+        clear_cut = not best * best * (ctx.data[1] / (roots * roots) + 1.0) < energy
+        if clear_cut or ctx.order == 2:
+            break
+        scale_into(change, -value, x)
+        _update(first.gram, x, change)
+    vectors[ctx.offsets[0]] += 0.0 * best  # passes on a NaN
+    release(ctx, mark)
+    return clear_cut
+
+
+@inner
+def top_triplet(ctx: Struct, vectors: Span) -> float:
+    """Set the vectors to a matrix's top singular pair, and return its singular value.
+
+    Each pass gives the true residual. With a Gram matrix it also corrects that matrix along the
+    current vector, which squares the error that float32 left.
+    """
+    mark, unfolding = ctx.top, new(UNFOLDING)
+    _first_unfolding(ctx, unfolding)
+    x, y = vector(ctx, vectors, unfolding.mode), vector(ctx, vectors, 1 - unfolding.mode)
+    exact, rough = take(ctx, len(x)), take(ctx, len(x))
+    scramble(x, 0)
+    rounds, tol = 0, max(0.5 * ctx.tol, 1e-15)
+    while True:
+        matrix = unfolding.gram
+        if len(matrix):
+            lanczos(ctx, unfolding, vectors, 0.0, min(tol, 1e-14 if rounds else 1e-8), 256)
+        else:
+            limit = max(1, ctx.max_iter - ctx.n_iter - 1)
+            ctx.n_iter += lanczos(ctx, unfolding, vectors, 0.0, tol, limit)[1]
+        normalize(x, x)
+        apply_twice(ctx, unfolding, vectors, exact)
+        weight = normalize(y, unfolding.between)
+        ctx.residual = relative(ctx, distance(exact, weight * weight, x) / weight, weight)
+        rounds, ctx.n_iter = rounds + 1, min(ctx.n_iter + 1, ctx.max_iter)
+        enough = 1e-13 if len(matrix) and rounds == 1 else 1.0
+        if not ctx.residual > min(ctx.tol, enough) or ctx.n_iter == ctx.max_iter:
+            break
+        if len(matrix) and rounds < 4:
+            product(ctx, as_data(ctx, matrix), len(x), x, 1, rough)
+            add_scaled(exact, -1.0, rough)
+            _update(matrix, x, exact)
+        else:
+            unfolding.gram = cut(matrix, 0, 0)
+    release(ctx, mark)
+    return weight

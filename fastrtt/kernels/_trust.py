@@ -1,0 +1,149 @@
+"""Newton steps in a trust region, for order 3 and up.
+
+One pass gives every pairwise contraction, and with them the weight, the gradient and the Hessian
+on the product of spheres. Conjugate gradients then work on those small blocks alone. A step that
+does not raise the weight is replaced by a sweep.
+"""
+
+import math
+
+from fastrtt.kernels._compile import inner
+from fastrtt.kernels._context import FIRST_GROUP, LAST_GROUP, as_data, release, take, vector
+from fastrtt.kernels._contract import contract, kronecker
+from fastrtt.kernels._found import subtract_found
+from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
+from fastrtt.kernels._passes import pairs, round_trip
+from fastrtt.kernels._power import power, relative
+from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into
+
+_RADIUS = 0.4  # the longest step: beyond it the quadratic model can jump to another maximum
+
+
+@inner
+def blocks_size(ctx: Struct) -> int:
+    """Return Σ p_i p_j over i < j."""
+    total = earlier = j = 0
+    while j < ctx.order:
+        total, earlier, j = total + earlier * ctx.sizes[j], earlier + ctx.sizes[j], j + 1
+    return total
+
+
+@inner
+def pairwise(ctx: Struct, vectors: Span, blocks: Span) -> None:
+    """Fill `blocks` with the deflated tensor contracted with all but modes i < j, row by row."""
+    mark, every = ctx.top, (1 << ctx.order) - 1
+    first, last = ctx.plan[FIRST_GROUP], ctx.plan[LAST_GROUP]
+    x, z = kronecker(ctx, vectors, first), kronecker(ctx, vectors, last)
+    y = kronecker(ctx, vectors, every ^ first ^ last)
+    n_ab, n_ac, n_bc = len(x) * len(y), len(x) * len(z), len(y) * len(z)
+    space = blocks if ctx.order == 3 else take(ctx, n_ab + n_ac + n_bc)
+    ab, ac, bc = cut(space, 0, n_ab), cut(space, n_ab, n_ac), cut(space, n_ab + n_ac, n_bc)
+    pairs(ctx, x, y, z, ab, ac, bc)
+    for i in range(ctx.order):
+        for j in range(i + 1, ctx.order):
+            keep, block = 1 << i | 1 << j, cut(blocks, 0, ctx.sizes[i] * ctx.sizes[j])
+            if ctx.order > 3:  # from the smallest of the three products that still has both modes
+                source, alive = ac, first | last
+                if not keep & last and (keep & ~alive or n_ab < len(source)):
+                    source, alive = ab, every ^ last
+                if not keep & first and (keep & ~alive or n_bc < len(source)):
+                    source, alive = bc, every ^ first
+                contract(ctx, as_data(ctx, source), alive, keep, vectors, block)
+            subtract_found(ctx, vectors, keep, 1.0, block)
+            blocks = skip(blocks, len(block))
+    release(ctx, mark)
+
+
+@inner
+def _apply(ctx: Struct, blocks: Span, vectors: Span, x: Span, factor: float, out: Span) -> float:
+    """Set out to factor × the block matrix × x, made orthogonal to each mode's vector.
+
+    Return the part along the last mode's vector.
+    """
+    clear(out)
+    for i in range(ctx.order):
+        xi, out_i = vector(ctx, x, i), vector(ctx, out, i)
+        for j in range(i + 1, ctx.order):
+            block = as_data(ctx, cut(blocks, 0, len(xi) * ctx.sizes[j]))
+            round_trip(ctx, block, vector(ctx, x, j), 1, 1.0, out_i, xi, vector(ctx, out, j))
+            blocks = skip(blocks, block[1])
+    scale_into(out, factor * ctx.scale, out)
+    along = 0.0
+    for i in range(ctx.order):
+        along = dot(vector(ctx, out, i), vector(ctx, vectors, i))
+        add_scaled(vector(ctx, out, i), -along, vector(ctx, vectors, i))
+    return along
+
+
+@inner
+def _step(
+    ctx: Struct, blocks: Span, vectors: Span, weight: float, slope: Span, radius: float, step: Span
+) -> float:
+    """Maximise the quadratic model within the radius (Steihaug), and return its rise.
+
+    `slope` is the gradient, and is used up.
+    """
+    mark = ctx.top
+    direction, image = take(ctx, ctx.length), take(ctx, ctx.length)
+    copy(direction, slope)
+    clear(step)
+    squared, rise = dot(slope, slope), 0.0
+    # Solve as closely as the model is right, and no more closely than the tolerance needs.
+    size = math.sqrt(squared)
+    enough = max(size * min(0.1, 0.1 * size / weight), min(0.3 * ctx.tol * weight, 0.01 * size))
+    for _ in range(100):
+        if not squared > enough * enough:
+            break
+        _apply(ctx, blocks, vectors, direction, -1.0, image)
+        add_scaled(image, weight, direction)
+        curvature, dd, sd = dot(direction, image), dot(direction, direction), dot(step, direction)
+        reach = (math.sqrt(sd * sd + dd * max(radius * radius - dot(step, step), 0.0)) - sd) / dd
+        length = squared / curvature if curvature * reach > squared else reach
+        add_scaled(step, length, direction)
+        rise += length * (squared - 0.5 * length * curvature)
+        if length == reach:
+            break
+        add_scaled(slope, -length, image)
+        before, squared = squared, dot(slope, slope)
+        scale_into(direction, squared / before, direction)
+        add_scaled(direction, 1.0, slope)
+    release(ctx, mark)
+    return rise
+
+
+@inner
+def climb(ctx: Struct, vectors: Span) -> float:
+    """Climb from vectors of positive weight to a maximum, and return its weight."""
+    mark, n = ctx.top, ctx.length
+    blocks, slope = take(ctx, blocks_size(ctx)), take(ctx, n)
+    step, before = take(ctx, n), take(ctx, n)
+    radius, weight, rise = _RADIUS, 0.0, 0.0
+    while True:
+        pairwise(ctx, vectors, blocks)
+        earlier, weight = weight, _apply(ctx, blocks, vectors, vectors, 1 / (ctx.order - 1), slope)
+        slack = 1e-13 * earlier + ctx.floor
+        if rise > 0.0 and weight < earlier - slack:
+            copy(vectors, before)
+            ctx.n_iter -= 1
+            weight = power(ctx, vectors, 0.0, 0)
+            radius, rise = 0.5 * math.sqrt(dot(step, step)), 0.0
+            continue
+        if rise > 10.0 * slack:
+            agreement = (weight - earlier) / rise
+            radius = min(_RADIUS, radius * (0.5 if agreement < 0.3 else 1.0 + (agreement > 0.7)))
+        miss = 0.0
+        for j in range(ctx.order):
+            miss = max(miss, dot(vector(ctx, slope, j), vector(ctx, slope, j)))
+        ctx.residual = relative(ctx, math.sqrt(miss), weight) + 0.0 * weight
+        # A start that already passes still takes a step, which removes float32's traces from it.
+        enough = ctx.tol if ctx.n_iter else min(ctx.tol, 1e-15)
+        if not ctx.residual > enough or ctx.n_iter >= ctx.max_iter:
+            break
+        rise = _step(ctx, blocks, vectors, weight, slope, radius, step)
+        copy(before, vectors)
+        add_scaled(vectors, 1.0, step)
+        for j in range(ctx.order):
+            normalize(vector(ctx, vectors, j), vector(ctx, vectors, j))
+        ctx.n_iter += 1
+    release(ctx, mark)
+    return weight
