@@ -6,7 +6,7 @@ one signature, is compiled on first use, and is cached on disk.
 
 import hashlib
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -15,25 +15,14 @@ import numba
 from llvmlite import binding
 from numba import types
 
-# Full fastmath would assume that there is no NaN, and the first pass must be able to find one.
-OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+from fastrtt.kernels._inner import OPTIONS, inner
+
+__all__ = ["KERNELS", "OPTIONS", "Kernel", "inner", "kernel", "processor", "readable"]
 
 
 def readable(dtype: Any) -> Any:
     """Return the type of a flat input array. Writable arrays match it too."""
     return types.Array(dtype, 1, "C", readonly=True)
-
-
-def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
-    """Compile a function for other compiled code, without the wrappers that Python needs."""
-    if function is None:
-        return partial(inner, **options)
-    wrappers = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    dispatcher = numba.njit(**{**OPTIONS, **wrappers, **options})(function)
-    # Numba would compile a further copy for each constant that is passed as an argument.
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: resolve([*map(types.unliteral, args)], kws)
-    return dispatcher
 
 
 @cache

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import float64, int64, types
+from numba import float64, int64, njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -129,7 +129,7 @@ def take(ctx: Struct, n: int) -> Span:
     return span_at((address + 63) & -64, n, float64)
 
 
-@inner(inline="always")
+@njit(inline="always")
 def make_context(plan: Span, machine: Span, arena: Span, address: int) -> Struct:
     """Return a context for the tensor at an address. It lives until the caller returns."""
     ctx = new(CONTEXT)

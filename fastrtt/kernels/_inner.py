@@ -1,0 +1,57 @@
+"""Functions that only compiled code calls.
+
+An `@njit` function is optimised and turned into machine code on its own, and then again inside
+each of its callers, and inside theirs. For the solver that is most of the time of a cold start.
+An `@inner` function stays as LLVM code until it reaches an entry point, which does that work once.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from numba import types
+from numba.core import codegen, compiler
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import lower_builtin
+
+# Full fastmath would assume that there is no NaN, and the first pass must be able to find one.
+OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
+
+
+class _Unfinished(codegen.JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Make a function callable from compiled code, with positional arguments."""
+
+    @cache
+    def build(arguments: tuple[Any, ...]) -> Any:
+        flags, target = compiler.Flags(), cpu_target.target_context
+        cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS})
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        library = _Unfinished(target.codegen(), function.__qualname__)
+        typing = cpu_target.typing_context
+        return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+
+    class Typing(AbstractTemplate):
+        key = function
+
+        def generic(self, args: tuple[Any, ...], kws: dict[str, Any]) -> Any:
+            # Without this, each constant passed as an argument would compile a further copy.
+            return None if kws else build(tuple(map(types.unliteral, args))).signature
+
+    infer_global(function, types.Function(Typing))
+
+    @lower_builtin(function, types.VarArg(types.Any))
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = build(tuple(signature.args))
+        context.add_linking_libs([result.library])
+        return context.call_internal(builder, result.fndesc, signature, args)
+
+    return function
