@@ -13,6 +13,7 @@ RandomState: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | N
 
 FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
+MAX_ORDER = 32
 
 
 def _holds_mask(value: Any) -> bool:
@@ -46,12 +47,41 @@ def float_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 def as_tensor(value: ArrayLike, name: str = "tensor") -> Array:
     """Return a native float32 or float64 array with at least one mode and no empty one."""
     array = as_numeric(value, name)
-    if array.ndim == 0:
-        raise ValueError(f"{name} must have at least one mode, got a scalar")
+    if not 0 < array.ndim <= MAX_ORDER:
+        got = f"{array.ndim} modes" if array.ndim else "a scalar"
+        raise ValueError(f"{name} must have at least one mode and at most {MAX_ORDER}, got {got}")
     if array.size == 0:
         raise ValueError(f"{name} must have no mode of size 0, got shape {array.shape}")
     dtype = float_dtype(array.dtype)
-    return array if array.dtype == dtype and array.flags.aligned else array.astype(dtype)
+    if array.dtype != dtype or not array.flags.aligned:
+        return array.astype(dtype)
+    return array if array.dtype is dtype else array.view(dtype)  # kernels know dtypes by identity
+
+
+def as_entries(entries: Any, order: int, name: str) -> list[Any]:
+    """Return a list with one entry per mode."""
+    if isinstance(entries, str) or not np.iterable(entries):
+        raise TypeError(f"{name} must be a sequence with one vector per mode, got {entries!r}")
+    given = list(entries)
+    if len(given) != order:
+        raise ValueError(f"{name} must have one entry for each of {order} modes, got {len(given)}")
+    return given
+
+
+def as_vectors(vectors: Any, shape: tuple[int, ...], *, gaps: bool = False) -> list[Any]:
+    """Return one contiguous float vector per mode. With `gaps`, an entry may be None."""
+    given = as_entries(vectors, len(shape), "vectors")
+    for mode, size in enumerate(shape):
+        if given[mode] is not None or not gaps:
+            vector = given[mode] = np.ascontiguousarray(as_tensor(given[mode], f"vectors[{mode}]"))
+            if vector.shape != (size,):
+                raise ValueError(f"vectors[{mode}] must have shape ({size},), got {vector.shape}")
+    return given
+
+
+def as_mode(mode: Any, order: int) -> int:
+    """Return a mode's index. Negative ones count from the end."""
+    return as_int(mode, "mode", minimum=-order, maximum=order - 1) % order
 
 
 def as_reals(

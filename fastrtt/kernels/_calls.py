@@ -14,8 +14,8 @@ from numba import int64, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrtt.kernels._compile import Kernel
-from fastrtt.kernels._memory import WORD, span_at
+from fastrtt.kernels._compile import Kernel, inner
+from fastrtt.kernels._memory import WORD, Struct, address_of, span_at
 
 _ARGUMENTS = (int64, int64)
 
@@ -89,6 +89,16 @@ def check_signals(typing: Any) -> Any:
     return types.void(), emit
 
 
+@intrinsic
+def claim(typing: Any, counter: Any, count: Any) -> Any:
+    """Atomically add to counter[0] and return what it held, so that threads can share out work."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.atomic_rmw("add", builder.extract_value(args[0], 0), args[1], "monotonic")
+
+    return int64(counter, int64), emit
+
+
 def _fan_out(job: int, parts: int) -> None:
     """Run each part of a job, whose first two fields are its worker and a flag for failure."""
     for part in prange(parts):
@@ -98,3 +108,15 @@ def _fan_out(job: int, parts: int) -> None:
 
 
 FAN_OUT = Worker(_fan_out, parallel=True)
+
+
+@inner
+def run_parts(driver: int, job: Struct, parts: int) -> None:
+    """Run the parts of a job on threads, or in turn if there is no driver."""
+    if driver and parts > 1:
+        call(driver, address_of(job), parts)
+        if job.failed:  # nothing else can raise on a thread, unless bounds are being checked
+            raise MemoryError("not enough memory for a thread's scratch space")
+    else:
+        for part in range(parts):
+            call(job.worker, address_of(job), part)

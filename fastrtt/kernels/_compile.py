@@ -17,12 +17,16 @@ from numba import types
 
 from fastrtt.kernels._inner import OPTIONS, inner
 
-__all__ = ["KERNELS", "OPTIONS", "Kernel", "inner", "kernel", "processor", "readable"]
+__all__ = ["inner"]
 
 
 def readable(dtype: Any) -> Any:
     """Return the type of a flat input array. Writable arrays match it too."""
     return types.Array(dtype, 1, "C", readonly=True)
+
+
+BYTES, INTEGERS, NUMBERS = map(readable, (types.uint8, types.int64, types.float64))
+OUTPUT = types.float64[::1]
 
 
 @cache
@@ -37,7 +41,9 @@ def processor() -> str:
 @cache
 def _fingerprint() -> str:
     """Hash all that machine code depends on and Numba's file names leave out."""
-    digest = hashlib.sha256(f"{processor()} {numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    digest = hashlib.sha256(
+        f"{processor()} {numba.__version__} {numba.config.BOUNDSCHECK}".encode()
+    )
     for path in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import float64, int64, njit, types
+from numba import float64, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
@@ -18,7 +18,7 @@ from fastrtt.kernels._memory import (
     StructType,
     address_of,
     cut,
-    new,
+    skip,
     span_at,
 )
 
@@ -44,6 +44,7 @@ CONTEXT = StructType(
     offsets=INTS,
     # The problem; `_solve.py` explains it.
     data=DATA,
+    keep=int64,
     method=int64,
     tol=float64,
     max_iter=int64,
@@ -59,7 +60,7 @@ CONTEXT = StructType(
 )
 
 # The head of a plan. Four lists follow, each with an entry per mode.
-ORDER, LENGTH, LAST_OFFSET, FIRST_GROUP, LAST_GROUP, PLAN_HEAD = range(6)
+ORDER, LENGTH, LAST_OFFSET, FIRST_GROUP, LAST_GROUP, MEMO, PLAN_HEAD = range(7)
 SIZES, OFFSETS, SWEEP, PEEL = range(4)
 
 _malloc = types.ExternalFunction("malloc", int64(int64))
@@ -129,17 +130,16 @@ def take(ctx: Struct, n: int) -> Span:
     return span_at((address + 63) & -64, n, float64)
 
 
-@njit(inline="always")
-def make_context(plan: Span, machine: Span, arena: Span, address: int) -> Struct:
-    """Return a context for the tensor at an address. It lives until the caller returns."""
-    ctx = new(CONTEXT)
+@inner
+def prepare(ctx: Struct, plan: Span, machine: Span, scratch: Span, address: int) -> None:
+    """Set up a new context for the tensor at an address. The scratch space begins with the memo."""
     order = plan[ORDER]
-    ctx.plan, ctx.machine, ctx.arena = plan, machine, arena
+    ctx.plan, ctx.machine = plan, machine
+    ctx.memo, ctx.arena = cut(scratch, 0, plan[MEMO]), skip(scratch, plan[MEMO])
     ctx.order, ctx.length = order, plan[LENGTH]
     ctx.sizes = cut(plan, PLAN_HEAD + SIZES * order, order)
     ctx.offsets = cut(plan, PLAN_HEAD + OFFSETS * order, order)
     ctx.data = (address, extent(ctx, -1), machine[WORKER])
-    return ctx
 
 
 @inner

@@ -1,8 +1,9 @@
 """Contraction of any set of modes, as a few passes that shrink the tensor."""
 
+from fastrtt.kernels._calls import Worker
 from fastrtt.kernels._compile import inner
-from fastrtt.kernels._context import Data, as_data, extent, release, take, vector
-from fastrtt.kernels._memory import Span, Struct, cut, skip
+from fastrtt.kernels._context import CONTEXT, Data, as_data, extent, release, take, vector
+from fastrtt.kernels._memory import Span, Struct, cut, skip, struct_at
 from fastrtt.kernels._passes import product
 from fastrtt.kernels._vectors import scale_into
 
@@ -69,3 +70,12 @@ def contract(ctx: Struct, data: Data, alive: int, keep: int, vectors: Span, out:
             break
         data = as_data(ctx, rest)
     release(ctx, mark)
+
+
+def _contract(address: int, part: int) -> None:
+    """Contract a context's tensor with `starts` into `results`, keeping the modes in `keep`."""
+    ctx = struct_at(address, CONTEXT)
+    contract(ctx, ctx.data, (1 << ctx.order) - 1, ctx.keep, ctx.starts, ctx.results)
+
+
+CONTRACT = Worker(_contract)

@@ -1,4 +1,4 @@
-"""Deflation: the components found so far are subtracted from contractions, never from the tensor."""
+"""Deflation: components are subtracted from contractions, never from the tensor."""
 
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import release, vector

@@ -6,7 +6,7 @@ An `@inner` function stays as LLVM code until it reaches an entry point, which d
 """
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from numba import types
@@ -27,13 +27,15 @@ class _Unfinished(codegen.JITCodeLibrary):
         self._finalized = True
 
 
-def inner(function: Callable[..., Any]) -> Any:
+def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Make a function callable from compiled code, with positional arguments."""
+    if function is None:
+        return partial(inner, **options)
 
     @cache
     def build(arguments: tuple[Any, ...]) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
-        cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS})
+        cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS, **options})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         library = _Unfinished(target.codegen(), function.__qualname__)
         typing = cpu_target.typing_context

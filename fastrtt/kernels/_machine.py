@@ -23,7 +23,6 @@ def machine(itemsize: int, solver: Worker | None, parts: int, threads: int, poll
     return np.array([*workers, solver.address if solver else 0, driver, parts, polls], np.int64)
 
 
-def machine_for(tensor: Array, solver: Worker | None) -> Array:
-    """Return the machine for one call on one tensor: serial where threads do not pay."""
-    threads = usable_threads() if tensor.size >= 2 * GRAIN else 1
-    return machine(tensor.itemsize, solver, threads, threads, True)
+def threads_for(entries: int) -> int:
+    """Return the threads for passes over this many entries: one where more do not pay."""
+    return min(usable_threads(), entries // GRAIN) if entries >= 2 * GRAIN else 1

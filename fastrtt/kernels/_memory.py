@@ -124,6 +124,12 @@ def span_of(typing: Any, array: Any) -> Any:
 
 
 @intrinsic
+def keep_alive(typing: Any, value: Any) -> Any:
+    """Use a value and do nothing. Numba frees an array after its last use, and spans are no use."""
+    return types.void(value), lambda *_: None
+
+
+@intrinsic
 def span_at(typing: Any, address: Any, size: Any, dtype: Any) -> Any:
     """View `size` numbers at an address."""
     span = SpanType(dtype.instance_type)

@@ -2,7 +2,7 @@
 
 from numba import float32
 
-from fastrtt.kernels._calls import call, check_signals
+from fastrtt.kernels._calls import check_signals, run_parts
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import DRIVER, PARTS, POLLS, Data, release, take
 from fastrtt.kernels._gram import PITCH, padded
@@ -29,13 +29,7 @@ def _launch(ctx: Struct, job: Struct, data: Data, a: int, b: int, c: int) -> Non
         job.tiles = span_at(address_of(take(ctx, n // 2)), n, float32)
     if parts > 1:
         job.copies = take(ctx, (parts - 1) * pitch)
-    if parts > 1 and ctx.machine[DRIVER]:
-        call(ctx.machine[DRIVER], address_of(job), parts)
-        if job.failed:
-            raise IndexError("outside a span")
-    else:
-        for part in range(parts):
-            call(job.worker, address_of(job), part)
+    run_parts(ctx.machine[DRIVER], job, parts)
     for part in range(parts - 1):
         add_scaled(total, 1.0, cut(job.copies, part * pitch, len(total)))
     release(ctx, mark)

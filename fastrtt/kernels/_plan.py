@@ -20,11 +20,9 @@ from fastrtt.kernels._spectral import GRAM_LIMIT, MEMO_HEAD
 
 class Plan(NamedTuple):
     array: Array  # laid out as `_context.py` says
-    modes: tuple[int, ...]  # the user's number for each mode that kernels see
     pieces: tuple[slice, ...]  # each mode's vector, in the user's order
     length: int
-    memo: int  # entries of the memo
-    arena: int  # entries of scratch space; what does not fit comes from the heap
+    scratch: int  # entries of scratch space; what does not fit comes from the heap
 
 
 def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
@@ -62,31 +60,38 @@ def _groups(sizes: list[int]) -> tuple[int, int]:
 
 
 @lru_cache(maxsize=512)
-def make_plan(shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> Plan:
-    """Plan for a tensor whose entries are contiguous in some order of the modes, by default C's."""
+def make_plan(shape: tuple[int, ...], axes: tuple[int, ...] | None = None) -> Plan:
+    """Plan for a tensor whose modes lie in memory in the order `axes`, by default C order."""
     modes = [j for j, size in enumerate(shape) if size > 1] or [len(shape) - 1]
-    if strides is not None:
-        modes.sort(key=strides.__getitem__, reverse=True)
+    if axes is not None:
+        modes.sort(key=axes.index)
     starts = [0, *accumulate(shape)]
     sizes = [shape[j] for j in modes]
     peel = _peel_order(shape, modes)
-    head = [len(modes), starts[-1], starts[-2], *_groups(sizes)]
     places = [modes.index(j) for j in (*sorted(modes), *peel)]
-    array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
     lead, entries = shape[peel[0]], math.prod(shape)
     memo = MEMO_HEAD + (lead * lead if len(modes) > 1 and lead <= GRAM_LIMIT else 0)
+    head = [len(modes), starts[-1], starts[-2], *_groups(sizes), memo]
+    array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
     arena = min(3 * entries + (1 << 16), entries // 32 + (1 << 21))
     if min(sizes) < 12:
         arena += 2 * entries // min(sizes)
     pieces = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=False))
-    return Plan(array, tuple(modes), pieces, starts[-1], memo, arena)
+    return Plan(array, pieces, starts[-1], memo + arena)
+
+
+def memory_order(tensor: Array) -> tuple[Array, list[int]]:
+    """Return the tensor with its modes permuted into C order, and that permutation.
+
+    Only a view with gaps, repeats or reversed modes is copied.
+    """
+    axes = sorted(range(tensor.ndim), key=lambda j: -abs(tensor.strides[j]))
+    return np.ascontiguousarray(tensor.transpose(axes)), axes
 
 
 def flatten(tensor: Array) -> tuple[Array, Plan]:
-    """Return a tensor's bytes and their plan. Only a view with gaps or repeats is copied."""
+    """Return a tensor's bytes and their plan."""
     if tensor.flags.c_contiguous:
         return tensor.ravel().view(np.uint8), make_plan(tensor.shape)
-    in_memory_order = tensor.transpose(np.argsort(tensor.strides)[::-1])
-    if not in_memory_order.flags.c_contiguous:
-        return flatten(tensor.copy(order="K"))
-    return in_memory_order.ravel().view(np.uint8), make_plan(tensor.shape, tensor.strides)
+    entries, axes = memory_order(tensor)
+    return entries.ravel().view(np.uint8), make_plan(tensor.shape, tuple(axes))

@@ -20,7 +20,9 @@ NOTHING = 100.0
 @inner
 def relative(ctx: Struct, miss: float, weight: float) -> float:
     """Return a residual relative to the weight, less the rounding error that deflation leaves."""
-    return 0.0 if weight <= NOTHING * ctx.floor or miss <= ctx.floor else (miss - ctx.floor) / weight
+    return (
+        0.0 if weight <= NOTHING * ctx.floor or miss <= ctx.floor else (miss - ctx.floor) / weight
+    )
 
 
 def make_power(gradient: Callable[..., None]) -> Any:

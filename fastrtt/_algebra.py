@@ -1,0 +1,211 @@
+"""Contractions, products and unfoldings of dense tensors."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, reduce
+from itertools import accumulate, combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastrtt._validation import FLOAT32, Array, as_mode, as_tensor, as_vectors
+from fastrtt.kernels._contract import CONTRACT
+from fastrtt.kernels._machine import machine, threads_for
+from fastrtt.kernels._objects import DECLINED, KNOWN, contract_objects
+from fastrtt.kernels._plan import memory_order
+from fastrtt.kernels._reduce import scaled_dot
+
+
+@cache
+def _setup(single: bool, threads: int) -> Array:
+    return np.concatenate([machine(4 if single else 8, CONTRACT, threads, threads, True), KNOWN])
+
+
+def _contract_plain(tensor: Array, vectors: tuple[Any, ...]) -> tuple[Array, int]:
+    single = tensor.dtype is FLOAT32
+    setup = _setup(single, threads_for(tensor.size))
+    flat, kept = contract_objects.compiled(id(tensor), id(vectors), len(vectors), setup)
+    return flat.astype(FLOAT32) if single else flat, kept
+
+
+def contract(tensor: ArrayLike, vectors: Sequence[ArrayLike | None]) -> Any:
+    """Contract a tensor with a vector along each mode that is not kept.
+
+    Parameters
+    ----------
+    tensor : array_like
+        Of any order. C, Fortran and permuted layouts are read in place.
+    vectors : sequence
+        One entry per mode: a vector of that mode's size, or None to keep the mode.
+
+    Returns
+    -------
+    ndarray or scalar
+        The kept modes, in order. It is float32 if the tensor is; sums are always in float64.
+
+    Examples
+    --------
+    >>> tensor = np.arange(12).reshape(2, 3, 2)
+    >>> contract(tensor, [[1, 1], None, [1, 0]])
+    array([ 6., 10., 14.])
+    """
+    if type(tensor) is np.ndarray and type(vectors) in (list, tuple):
+        given = tuple(vectors)
+        if tensor.flags.fnc:  # Fortran order is C order reversed
+            flat, kept = _contract_plain(tensor.T, given[::-1])
+        else:
+            flat, kept = _contract_plain(tensor, given)
+        if kept == 1:
+            return flat
+        if kept != DECLINED:
+            sizes = [size for size, entry in zip(tensor.shape, given, strict=True) if entry is None]
+            return flat.reshape(sizes, order="F" if tensor.flags.fnc else "C")[()]
+    tensor = as_tensor(tensor)
+    checked = as_vectors(vectors, tensor.shape, gaps=True)
+    entries, axes = memory_order(tensor)
+    flat, _ = _contract_plain(entries, tuple(checked[j] for j in axes))
+    left = [j for j in axes if checked[j] is None]
+    in_order = sorted(range(len(left)), key=left.__getitem__)
+    return flat.reshape([tensor.shape[j] for j in left]).transpose(in_order)[()]
+
+
+def mode_product(tensor: ArrayLike, operand: ArrayLike, mode: int) -> Any:
+    """Multiply one mode by a matrix, or contract it with a vector.
+
+    Parameters
+    ----------
+    tensor : array_like
+    operand : array_like of shape (m, p_j) or (p_j,)
+        A matrix changes the mode's size to m. A vector removes the mode.
+    mode : int
+        Negative values count from the end.
+
+    Examples
+    --------
+    >>> mode_product(np.ones((2, 3, 4)), np.ones((5, 3)), 1).shape
+    (2, 5, 4)
+    """
+    tensor, operand = as_tensor(tensor), as_tensor(operand, "operand")
+    mode = as_mode(mode, tensor.ndim)
+    size = tensor.shape[mode]
+    if operand.ndim > 2 or operand.shape[-1] != size:
+        raise ValueError(
+            f"operand must have shape (m, {size}) or ({size},) for mode {mode}, got {operand.shape}"
+        )
+    if operand.ndim == 1:
+        return contract(tensor, [operand if j == mode else None for j in range(tensor.ndim)])
+    entries, axes = memory_order(tensor)
+    place, matrix = axes.index(mode), operand.astype(tensor.dtype, copy=False)
+    before, after = entries.shape[:place], entries.shape[place + 1 :]
+    if math.prod(after) == 1:
+        result = entries.reshape(-1, size) @ matrix.T
+    else:
+        result = matrix @ entries.reshape(-1, size, math.prod(after))
+    return result.reshape(*before, len(matrix), *after).transpose(np.argsort(axes))
+
+
+def inner(a: ArrayLike, b: ArrayLike) -> np.floating[Any]:
+    """Return the sum of the products of the entries of two tensors of one shape.
+
+    Examples
+    --------
+    >>> float(inner([[1, 2], [3, 4]], [[1, 0], [0, 1]]))
+    5.0
+    """
+    a, b = as_tensor(a, "a"), as_tensor(b, "b")
+    if a.shape != b.shape:
+        raise ValueError(f"a and b must have the same shape, got {a.shape} and {b.shape}")
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if a.strides == b.strides and a.dtype == b.dtype and a.flags.forc:
+        return dtype.type(scaled_dot(a.ravel("K"), b.ravel("K")))  # type: ignore[no-any-return]
+    pieces: Any = np.nditer(
+        [a, b],
+        ["external_loop", "buffered", "grow_inner"],
+        [["readonly", "contig"]] * 2,
+        [dtype, dtype],
+        buffersize=1 << 14,
+    )
+    return dtype.type(sum(scaled_dot(*piece) for piece in pieces))  # type: ignore[no-any-return]
+
+
+def frobenius(tensor: Array) -> float:
+    """Return the norm of a checked tensor in float64."""
+    entries = (tensor if tensor.flags.forc else memory_order(tensor)[0]).ravel("K")
+    squared, scale = scaled_dot(entries, entries), 1.0
+    if squared < 1e-280 or squared == math.inf:
+        scale = 2.0**600 if squared < 1 else 2.0**-600
+        squared = scaled_dot(entries, entries, scale)
+    return math.sqrt(squared) / scale
+
+
+def norm(tensor: ArrayLike) -> np.floating[Any]:
+    """Return the Frobenius norm, at any scale: squares that overflow or underflow do no harm.
+
+    Examples
+    --------
+    >>> float(norm([[3, 0], [0, 4]]))
+    5.0
+    """
+    tensor = as_tensor(tensor)
+    return tensor.dtype.type(frobenius(tensor))  # type: ignore[no-any-return]
+
+
+def outer(vectors: Sequence[ArrayLike]) -> Array:
+    """Return the rank-one tensor v_1 ⊗ … ⊗ v_k.
+
+    Examples
+    --------
+    >>> outer([[1, 2], [1, 0, -1]])
+    array([[ 1.,  0., -1.],
+           [ 2.,  0., -2.]])
+    """
+    if not np.iterable(vectors):
+        raise TypeError(f"vectors must be a sequence of vectors, got {vectors!r}")
+    factors = [as_tensor(vector, f"vectors[{j}]") for j, vector in enumerate(vectors)]
+    if not factors or any(factor.ndim != 1 for factor in factors):
+        shapes = [factor.shape for factor in factors]
+        raise ValueError(f"vectors must hold one or more 1-D arrays, got shapes {shapes}")
+    # From the last mode backwards, so that NumPy's inner loop is the long one.
+    flat = reduce(lambda tail, v: np.outer(v, tail).ravel(), factors[-2::-1], factors[-1].copy())
+    return flat.reshape([factor.size for factor in factors])
+
+
+def unfold(tensor: ArrayLike, mode: int) -> Array:
+    """Return the matrix whose rows are indexed by one mode.
+
+    Columns run over the other modes in C order, as in TensorLy. It is a view where one exists.
+
+    Examples
+    --------
+    >>> unfold(np.zeros((2, 3, 4)), -1).shape
+    (4, 6)
+    """
+    tensor = as_tensor(tensor)
+    mode = as_mode(mode, tensor.ndim)
+    return np.moveaxis(tensor, mode, 0).reshape(tensor.shape[mode], -1)
+
+
+def block_matrix(tensor: ArrayLike, vectors: Sequence[ArrayLike]) -> Array:
+    """Return the symmetric matrix of all pairwise contractions.
+
+    Block (i, j) is the tensor contracted with every vector but the i-th and j-th, and the blocks
+    on the diagonal are zero. At a maximum, `fastrtt.theory.density` predicts its spectrum.
+
+    Examples
+    --------
+    >>> block_matrix([[1, 2]], [[1], [1, 0]])
+    array([[0., 1., 2.],
+           [1., 0., 0.],
+           [2., 0., 0.]])
+    """
+    tensor = as_tensor(tensor)
+    checked = as_vectors(vectors, tensor.shape)
+    entries, axes = memory_order(tensor)
+    tensor, starts = entries.transpose(np.argsort(axes)), [0, *accumulate(tensor.shape)]
+    matrix = np.zeros((starts[-1], starts[-1]), tensor.dtype)
+    for i, j in combinations(range(tensor.ndim), 2):
+        block = contract(tensor, [None if m in (i, j) else v for m, v in enumerate(checked)])
+        rows, columns = slice(starts[i], starts[i + 1]), slice(starts[j], starts[j + 1])
+        matrix[rows, columns], matrix[columns, rows] = block, block.T
+    return matrix
