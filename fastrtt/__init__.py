@@ -1,6 +1,6 @@
 """Fast random tensor theory: fit low-rank structure, predict the result, and simulate it."""
 
-from fastrtt import theory
+from fastrtt import datasets, random, simulate, theory
 from fastrtt._algebra import block_matrix, contract, inner, mode_product, norm, outer, unfold
 from fastrtt._decompose import deflate, rank_one, rank_one_batch
 from fastrtt._errors import ConvergenceWarning
@@ -14,13 +14,16 @@ __all__ = [
     "__version__",
     "block_matrix",
     "contract",
+    "datasets",
     "deflate",
     "inner",
     "mode_product",
     "norm",
     "outer",
+    "random",
     "rank_one",
     "rank_one_batch",
+    "simulate",
     "theory",
     "unfold",
 ]

@@ -19,7 +19,7 @@ from fastrtt.kernels._reduce import scaled_dot
 
 @cache
 def _setup(single: bool, threads: int) -> Array:
-    return np.concatenate([machine(4 if single else 8, CONTRACT, threads, threads, True), KNOWN])
+    return np.concatenate([machine(4 if single else 8, CONTRACT, threads, threads), KNOWN])
 
 
 def _contract_plain(tensor: Array, vectors: tuple[Any, ...]) -> tuple[Array, int]:

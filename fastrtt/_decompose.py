@@ -14,7 +14,7 @@ from fastrtt._algebra import frobenius
 from fastrtt._options import Starts, check_settings, warn_unconverged
 from fastrtt._results import Deflation, RankOne
 from fastrtt._validation import FLOAT32, Array, RandomState, as_int, as_real, as_tensor
-from fastrtt.kernels._fit import FIT_STACK, next_component
+from fastrtt.kernels._fit import FIT_ONE, next_component
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, WEIGHT
 from fastrtt.kernels._machine import machine, threads_for
 from fastrtt.kernels._plan import Plan, flatten, memory_order
@@ -50,7 +50,7 @@ class _Fit:
         if index * width == self.rows.size:
             self.rows = np.concatenate([self.rows, self.rows])
         threads = threads_for(tensor.size)
-        setup = machine(tensor.itemsize, SOLVE, threads, threads, True)
+        setup = machine(tensor.itemsize, SOLVE, threads, threads)
         inputs = self.entries, plan.array, setup, self.scratch, self.starts.draw(index, 1).ravel()
         next_component.compiled(*inputs, self.rows, index, *self.settings)
         row = self.rows[index * width : (index + 1) * width]
@@ -174,7 +174,7 @@ def rank_one_batch(
     layout = np.array([tensors.ctypes.data, tensors.strides[0], each, each * (len(drawn) > 1)])
     rows, entries = np.empty((n, HEAD + plan.length)), math.prod(shape)
     inputs = layout, drawn.ravel()
-    Series(FIT_STACK, SOLVE, tensors.itemsize, entries, plan, settings, *inputs).run(rows)
+    Series(FIT_ONE, SOLVE, tensors.itemsize, entries, plan, settings, *inputs).run(rows)
     bad = np.flatnonzero(~(rows[:, WEIGHT] <= np.finfo(tensors.dtype).max))
     if bad.size:
         _refuse(tensors[bad[0]], f"tensors[{bad[0]}]")

@@ -59,10 +59,21 @@ class Deflation(NamedTuple):
 
     def to_tensor(self) -> Array:
         """Return the sum of the components."""
-        shape, rank = [len(factor) for factor in self.factors], len(self.weights)
-        cut = min(range(len(shape)), key=lambda j: math.prod(shape[:j]) + math.prod(shape[j:]))
-        sides = [self.weights[None], np.ones((1, rank), self.weights.dtype)]
-        for j, factor in enumerate(self.factors):
-            side = sides[j >= cut]
-            sides[j >= cut] = (side[:, None] * factor).reshape(len(side) * len(factor), rank)
-        return (sides[0] @ sides[1].T).reshape(shape)  # type: ignore[no-any-return]
+        tensor = np.zeros([len(factor) for factor in self.factors], self.weights.dtype)
+        add_components(tensor, self.weights, self.factors)
+        return tensor
+
+
+def add_components(tensor: Array, weights: Array, factors: list[Array]) -> None:
+    """Add a CP tensor to a C-ordered one in place, a block of rows at a time."""
+    shape, rank = tensor.shape, len(weights)
+    cut = min(range(len(shape) + 1), key=lambda j: math.prod(shape[:j]) + math.prod(shape[j:]))
+    sides = [weights[None], np.ones((1, rank))]
+    for j, factor in enumerate(factors):
+        side = sides[j >= cut]
+        sides[j >= cut] = (side[:, None] * factor).reshape(len(side) * len(factor), rank)
+    left, right = sides[0], sides[1].T.copy()
+    matrix, step = tensor.reshape(len(left), -1), max(1, 2**15 // right.shape[1])
+    for start in range(0, len(left), step):
+        rows = left[start : start + step]
+        matrix[start : start + step] += rows * right if rank == 1 else rows @ right

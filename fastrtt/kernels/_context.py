@@ -7,7 +7,7 @@ from numba import float64, int64, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrtt.kernels._calls import emit_call, emit_raise
+from fastrtt.kernels._calls import check_signals, emit_call, emit_raise
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._memory import (
     FLOATS,
@@ -26,7 +26,12 @@ Data = tuple[int, int, int]  # a tensor's address, its number of entries, and it
 DATA = types.UniTuple(int64, 3)
 
 # The entries of the array that `_machine.machine` makes.
-WORKER, WORKER64, SOLVER, DRIVER, PARTS, POLLS = range(6)
+WORKER, WORKER64, SOLVER, DRIVER, PARTS, POLICY = range(6)
+
+# What a long problem does: nothing, look for Ctrl-C, or, on a thread that cannot, give up.
+CARRY_ON, POLL, GIVE_UP = range(3)
+_POLL_EVERY = 1 << 26
+_GIVE_UP_AFTER = 1 << 31
 
 CONTEXT = StructType(
     "context",
@@ -57,6 +62,11 @@ CONTEXT = StructType(
     floor=float64,
     n_iter=int64,
     residual=float64,
+    # One problem of a series; `_series.py` explains it.
+    index=int64,
+    integers=INTS,
+    numbers=FLOATS,
+    row=FLOATS,
 )
 
 # The head of a plan. Four lists follow, each with an entry per mode.
@@ -101,16 +111,41 @@ def release(typing: Any, ctx: Any, mark: Any) -> Any:
     return types.void(CONTEXT, int64), lambda _, builder, __, args: _emit_release(builder, *args)
 
 
+def _emit_run(context: Any, builder: Any, worker: Any, ctx: Any) -> Any:
+    status = emit_call(context, builder, worker, builder.ptrtoint(ctx, WORD), WORD(0))
+    _emit_release(builder, ctx, WORD(0))
+    return status
+
+
 @intrinsic
 def run(typing: Any, worker: Any, ctx: Any) -> Any:
-    """Run a worker on the context, and free its heap blocks even if it raises."""
+    """Run a worker on the context, and free its scratch space even if it raises."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        status = emit_call(context, builder, args[0], builder.ptrtoint(args[1], WORD), WORD(0))
-        _emit_release(builder, args[1], WORD(0))
-        emit_raise(context, builder, status)
+        emit_raise(context, builder, _emit_run(context, builder, *args))
 
     return types.void(int64, CONTEXT), emit
+
+
+@intrinsic
+def run_fails(typing: Any, worker: Any, ctx: Any) -> Any:
+    """Do as `run` does, but return whether the worker raised."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _emit_run(context, builder, *args).is_error
+
+    return types.boolean(int64, CONTEXT), emit
+
+
+@inner
+def count_work(ctx: Struct, entries: int) -> None:
+    """Note that entries were read, and now and then give Ctrl-C its chance."""
+    ctx.unpolled += entries + 1024
+    if ctx.unpolled > _POLL_EVERY and ctx.machine[POLICY] == POLL:
+        ctx.unpolled = 0
+        check_signals()
+    if ctx.unpolled > _GIVE_UP_AFTER and ctx.machine[POLICY] == GIVE_UP:
+        raise TimeoutError("too long for a thread")
 
 
 @inner

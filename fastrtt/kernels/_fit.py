@@ -3,11 +3,10 @@
 from numba import float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._calls import Worker
+from fastrtt.kernels._calls import Worker, call
 from fastrtt.kernels._compile import BYTES, INTEGERS, NUMBERS, OUTPUT, kernel
 from fastrtt.kernels._context import CONTEXT, SOLVER, prepare, run
 from fastrtt.kernels._memory import address_of, cut, new, span_of, struct_at
-from fastrtt.kernels._series import SERIES, begin, next_index
 
 
 @kernel(BYTES, INTEGERS, INTEGERS, OUTPUT, NUMBERS, OUTPUT, int64, int64, int64, float64, int64)
@@ -32,17 +31,14 @@ def next_component(
     run(ctx.machine[SOLVER], ctx)
 
 
-def _fit_stack(address: int, part: int) -> None:
-    """The series' numbers are the starts. Its integers are the address of the first tensor, the
-    bytes from one to the next, and likewise the entries of one tensor's starts and their step."""
-    series, ctx = struct_at(address, SERIES), new(CONTEXT)
-    begin(series, part, ctx)
-    layout, index = series.integers, next_index(series, ctx)
-    while index >= 0:
-        ctx.data = (layout[0] + index * layout[1], ctx.data[1], ctx.data[2])
-        ctx.starts = cut(series.numbers, index * layout[3], layout[2])
-        run(ctx.machine[SOLVER], ctx)
-        index = next_index(series, ctx)
+def _fit_one(address: int, part: int) -> None:
+    """Fit one tensor of a stack. The numbers are the starts. The integers are the first tensor's
+    address and the step to the next, then the length of its starts and the step to the next."""
+    ctx = struct_at(address, CONTEXT)
+    layout = ctx.integers
+    ctx.data = (layout[0] + ctx.index * layout[1], ctx.data[1], ctx.data[2])
+    ctx.starts, ctx.results = cut(ctx.numbers, ctx.index * layout[3], layout[2]), ctx.row
+    call(ctx.machine[SOLVER], address, 0)
 
 
-FIT_STACK = Worker(_fit_stack)
+FIT_ONE = Worker(_fit_one)

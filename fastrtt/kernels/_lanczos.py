@@ -49,7 +49,7 @@ def apply_twice(ctx: Struct, unfolding: Struct, vectors: Span, out: Span) -> Non
 
 
 @inner
-def _top_pair(alpha: Span, beta: Span, value: float, inverse: Span, out: Span) -> float:
+def top_pair(alpha: Span, beta: Span, value: float, inverse: Span, out: Span) -> float:
     """Return the top eigenvalue of a tridiagonal matrix, given a bound above it, and its vector.
 
     Laguerre's method falls to the top root without passing it. Just above the root, value − T is
@@ -119,7 +119,7 @@ def lanczos(
         copy(x, w)
         round_trip(ctx, known, w, 1, -1.0, weights, weights, x)  # w − B Bᵀ w, for the basis B
         beta[n] = normalize(x, x)
-        value = _top_pair(alpha, beta, abs(value), inverse, weights)
+        value = top_pair(alpha, beta, abs(value), inverse, weights)
         n += 1
         residual = beta[n - 1] * weights[n - 1]
         if n == limit or not residual > max(loose * (value - alpha[0]), tol * value):

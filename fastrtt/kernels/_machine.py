@@ -6,21 +6,24 @@ import numpy as np
 
 from fastrtt._validation import Array
 from fastrtt.kernels._calls import FAN_OUT, Worker
+from fastrtt.kernels._context import POLL
 from fastrtt.kernels._jobs import PASS_WORKERS
 from fastrtt.kernels._passes import GRAIN
 from fastrtt.kernels._threads import usable_threads
 
 
 @cache
-def machine(itemsize: int, solver: Worker | None, parts: int, threads: int, polls: bool) -> Array:
+def machine(
+    itemsize: int, solver: Worker | None, parts: int, threads: int, policy: int = POLL
+) -> Array:
     """Return the array that `_context.py` describes.
 
     Passes are cut into `parts`, which fixes their rounding, and run on threads if there are
-    several. With `polls`, Ctrl-C can stop the call; only the calling thread may poll.
+    several.
     """
     workers = PASS_WORKERS[itemsize].address, PASS_WORKERS[8].address
     driver = FAN_OUT.address if threads > 1 else 0
-    return np.array([*workers, solver.address if solver else 0, driver, parts, polls], np.int64)
+    return np.array([*workers, solver.address if solver else 0, driver, parts, policy], np.int64)
 
 
 def threads_for(entries: int) -> int:

@@ -2,9 +2,9 @@
 
 from numba import float32
 
-from fastrtt.kernels._calls import check_signals, run_parts
+from fastrtt.kernels._calls import run_parts
 from fastrtt.kernels._compile import inner
-from fastrtt.kernels._context import DRIVER, PARTS, POLLS, Data, release, take
+from fastrtt.kernels._context import DRIVER, PARTS, Data, count_work, release, take
 from fastrtt.kernels._gram import PITCH, padded
 from fastrtt.kernels._jobs import COLUMNS, GRAM, JOB, PAIRS, PEAK, PRODUCT, ROUND_TRIP
 from fastrtt.kernels._memory import Span, Struct, address_of, clear, cut, new, span_at
@@ -12,7 +12,6 @@ from fastrtt.kernels._simd import LANES
 from fastrtt.kernels._vectors import add_scaled, scale_into
 
 GRAIN = 1 << 15  # the fewest entries that are worth waking a thread for
-_POLL_EVERY = 1 << 26  # entries read between two checks for Ctrl-C
 
 
 @inner
@@ -33,10 +32,7 @@ def _launch(ctx: Struct, job: Struct, data: Data, a: int, b: int, c: int) -> Non
     for part in range(parts - 1):
         add_scaled(total, 1.0, cut(job.copies, part * pitch, len(total)))
     release(ctx, mark)
-    ctx.unpolled += work + 1024
-    if ctx.unpolled > _POLL_EVERY and ctx.machine[POLLS]:
-        ctx.unpolled = 0
-        check_signals()
+    count_work(ctx, work)
 
 
 @inner

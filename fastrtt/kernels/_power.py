@@ -13,8 +13,8 @@ from fastrtt.kernels._memory import FLOATS, Span, Struct, StructType, clear, cop
 from fastrtt.kernels._passes import round_trip
 from fastrtt.kernels._vectors import distance, normalize, scale_into
 
-# A weight below this many times the rounding error of earlier components counts as zero.
-NOTHING = 100.0
+ROUNDING = 1e-14  # the error of a deflated contraction, relative to the first weight
+NOTHING = 100.0  # a weight below this many times that error counts as zero
 
 
 @inner

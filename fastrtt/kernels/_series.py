@@ -1,10 +1,13 @@
 """Many independent problems of one shape: a stack of tensors, or Monte Carlo trials.
 
-Small problems run one per thread, each thread claiming the next as it finishes. Large ones run in
-turn, with threads inside. Which way depends on the size alone, so results do not depend on the
-number of threads.
+A task is a worker that solves problem `ctx.index` from `ctx.integers` and `ctx.numbers`, and
+fills `ctx.row`. Small problems run one per thread, each thread claiming the next as it finishes,
+in chunks between which Python can see Ctrl-C. Large ones run alone, with threads inside. So does
+any that raised or took too long on a thread. None of this depends on the number of threads, so
+neither do the results.
 """
 
+import math
 import time
 from typing import NamedTuple
 
@@ -13,35 +16,31 @@ from numba import float64, int64
 
 from fastrtt._validation import Array
 from fastrtt.kernels._calls import FAN_OUT, Worker, claim, run_parts
-from fastrtt.kernels._compile import INTEGERS, NUMBERS, OUTPUT, inner, kernel
-from fastrtt.kernels._context import prepare
+from fastrtt.kernels._compile import INTEGERS, NUMBERS, OUTPUT, kernel
+from fastrtt.kernels._context import CONTEXT, GIVE_UP, POLICY, prepare, run, run_fails
 from fastrtt.kernels._machine import machine
-from fastrtt.kernels._memory import FLOATS, INTS, Struct, StructType, cut, new, span_of
+from fastrtt.kernels._memory import FLOATS, INTS, StructType, cut, new, span_of, struct_at
 from fastrtt.kernels._plan import Plan
 from fastrtt.kernels._threads import usable_threads
 
-SERIES = StructType(
+_SERIES = StructType(
     "series",
     worker=int64,
     failed=int64,
-    counter=INTS,  # the next index, the index to stop at, and the entries of a row of output
-    parts=int64,
+    control=INTS,
     plan=INTS,
     machine=INTS,
     scratch=FLOATS,
-    spectral=int64,
-    method=int64,
     tol=float64,
-    max_iter=int64,
-    integers=INTS,  # these two are the worker's to interpret
+    integers=INTS,
     numbers=FLOATS,
     out=FLOATS,
 )
+_NEXT, _STOP, _WIDTH, _TASK, _PARTS, _SPECTRAL, _METHOD, _MAX_ITER = range(8)  # in `control`
 
-# Threads cannot see Ctrl-C. A problem that could read more entries than this runs on its own,
-# and the rest run in chunks of about this many seconds.
-_LONG_WORK = 5e9
+ALONE = 1 << 22  # a problem of more entries than this runs alone
 _CHUNK_SECONDS = 0.2
+_AGAIN = -math.inf  # marks a row whose problem has to run alone
 
 
 class Settings(NamedTuple):
@@ -53,57 +52,52 @@ class Settings(NamedTuple):
     max_iter: int
 
 
-@inner
-def begin(series: Struct, part: int, ctx: Struct) -> None:
-    """Set up one thread's new context."""
-    share = len(series.scratch) // series.parts
-    prepare(ctx, series.plan, series.machine, cut(series.scratch, part * share, share), 0)
-    ctx.spectral, ctx.method = series.spectral, series.method
-    ctx.tol, ctx.max_iter = series.tol, series.max_iter
+def _claim_problems(address: int, part: int) -> None:
+    series = struct_at(address, _SERIES)
+    control = series.control
+    share, width, stop = len(series.scratch) // control[_PARTS], control[_WIDTH], control[_STOP]
+    index = claim(control, 1)
+    while index < stop:
+        ctx = new(CONTEXT)
+        prepare(ctx, series.plan, series.machine, cut(series.scratch, part * share, share), 0)
+        ctx.spectral, ctx.method = control[_SPECTRAL], control[_METHOD]
+        ctx.tol, ctx.max_iter, ctx.index = series.tol, control[_MAX_ITER], index
+        ctx.integers, ctx.numbers = series.integers, series.numbers
+        ctx.row = row = cut(series.out, index * width, width)
+        if series.machine[POLICY] != GIVE_UP:
+            run(control[_TASK], ctx)
+        elif run_fails(control[_TASK], ctx):
+            row[0] = _AGAIN
+        index = claim(control, 1)
 
 
-@inner
-def next_index(series: Struct, ctx: Struct) -> int:
-    """Claim a problem and point `ctx.results` at its row of output. Return -1 at the end."""
-    index, width = claim(series.counter, 1), series.counter[2]
-    if index >= series.counter[1]:
-        return -1
-    ctx.results = cut(series.out, index * width, width)
-    return index
+_CLAIM_PROBLEMS = Worker(_claim_problems)
 
 
-@kernel(
-    *(int64, int64, int64, INTEGERS, INTEGERS, INTEGERS, OUTPUT),
-    *(int64, int64, float64, int64, INTEGERS, NUMBERS, OUTPUT),
-)
+@kernel(int64, int64, int64[::1], INTEGERS, INTEGERS, OUTPUT, float64, INTEGERS, NUMBERS, OUTPUT)
 def _run_chunk(
     worker: int,
     driver: int,
-    parts: int,
-    counter: Array,
+    control: Array,
     plan: Array,
     setup: Array,
     scratch: Array,
-    spectral: int,
-    method: int,
     tol: float,
-    max_iter: int,
     integers: Array,
     numbers: Array,
     out: Array,
 ) -> None:
-    series = new(SERIES)
-    series.worker, series.parts, series.counter = worker, parts, span_of(counter)
+    series = new(_SERIES)
+    series.worker, series.control, series.tol = worker, span_of(control), tol
     series.plan, series.machine, series.scratch = span_of(plan), span_of(setup), span_of(scratch)
-    series.spectral, series.method, series.tol, series.max_iter = spectral, method, tol, max_iter
     series.integers, series.numbers, series.out = span_of(integers), span_of(numbers), span_of(out)
-    run_parts(driver, series, parts)
+    run_parts(driver, series, control[_PARTS])
 
 
 class Series(NamedTuple):
-    """A worker and its inputs. `entries` is the size of one problem."""
+    """A task and its inputs. `entries` is the usual size of one problem."""
 
-    worker: Worker
+    task: Worker
     solver: Worker | None
     itemsize: int
     entries: int
@@ -112,29 +106,35 @@ class Series(NamedTuple):
     integers: Array
     numbers: Array
 
-    def runs_alone(self) -> bool:
-        """Whether each problem takes the calling thread, with the other threads inside it."""
-        return self.entries > 1 << 22 or self.entries * self.settings.max_iter > _LONG_WORK
-
-    def run(self, out: Array, start: int = 0, stop: int | None = None) -> None:
-        """Fill the rows of `out`, or those from `start` to `stop`."""
-        stop, alone = len(out) if stop is None else stop, self.runs_alone()
-        threads = usable_threads() if (self.entries + 2048) * (stop - start) > 1 << 14 else 1
-        if alone:
-            parts, inside = 1, min(64, max(2, 1 << (self.entries >> 21).bit_length()))
-            setup = machine(self.itemsize, self.solver, inside, threads, True)
-        else:
-            parts, setup = (
-                min(threads, stop - start),
-                machine(self.itemsize, self.solver, 1, 1, False),
-            )
-        fixed = (self.plan.array, setup, np.empty(parts * self.plan.scratch), *self.settings)
-        workers = self.worker.address, FAN_OUT.address if parts > 1 else 0, parts
-        worst = (self.entries + 2048) * self.settings.max_iter
-        size = parts * max(1, int(0.2 * _LONG_WORK // worst))
-        while start < stop:
-            counter = np.array([start, min(stop, start + size), out[0].size])
-            began, start = time.perf_counter(), start + size
-            _run_chunk.compiled(*workers, counter, *fixed, self.integers, self.numbers, out.ravel())
+    def run(self, out: Array) -> None:
+        """Fill each row of `out`."""
+        threads = usable_threads() if (self.entries + 2048) * len(out) > 1 << 14 else 1
+        if self.entries > ALONE:
+            self._run_alone(out, 0, len(out), threads)
+            return
+        parts, start = min(threads, len(out)), 0
+        setup = machine(self.itemsize, self.solver, 1, 1, GIVE_UP)
+        scratch, size = np.empty(parts * self.plan.scratch), parts
+        while start < len(out):
+            began, stop = time.perf_counter(), min(start + size, len(out))
+            self._run(out, start, stop, setup, scratch, parts)
             speed_up = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
-            size = max(parts, int(size * min(4.0, speed_up)))
+            for index in start + np.flatnonzero(out[start:stop, 0] == _AGAIN):
+                self._run_alone(out, index, index + 1, usable_threads())
+            start, size = stop, max(parts, int(size * min(8.0, speed_up)))
+
+    def _run_alone(self, out: Array, start: int, stop: int, threads: int) -> None:
+        inside = min(64, max(4, 1 << (self.entries >> 22).bit_length()))
+        setup = machine(self.itemsize, self.solver, inside, threads)
+        scratch = np.empty(self.plan.scratch)
+        for index in range(start, stop):
+            self._run(out, index, index + 1, setup, scratch, 1)
+
+    def _run(
+        self, out: Array, start: int, stop: int, setup: Array, scratch: Array, parts: int
+    ) -> None:
+        spectral, method, tol, max_iter = self.settings
+        control = [start, stop, out.shape[1], self.task.address, parts, spectral, method, max_iter]
+        workers = _CLAIM_PROBLEMS.address, FAN_OUT.address if parts > 1 else 0
+        inputs = self.plan.array, setup, scratch, tol, self.integers, self.numbers
+        _run_chunk.compiled(*workers, np.array(control, np.int64), *inputs, out.ravel())

@@ -17,13 +17,12 @@ from fastrtt.kernels._context import CONTEXT, LAST_OFFSET, WORKER64, take, vecto
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, SIGNED, WEIGHT, result_row
 from fastrtt.kernels._memory import Span, Struct, copy, cut, skip, struct_at
 from fastrtt.kernels._passes import peak
-from fastrtt.kernels._power import NOTHING, power
+from fastrtt.kernels._power import NOTHING, ROUNDING, power
 from fastrtt.kernels._spectral import FIRST_TRACE, SCALE, deflate_memo, spectral_start, top_triplet
 from fastrtt.kernels._trust import climb
 from fastrtt.kernels._vectors import add_scaled, normalize, scale_into, scramble
 
 AUTO, POWER = range(2)
-ROUNDING = 1e-14  # the error of a deflated contraction, relative to the first weight
 
 # Far from a maximum, sweeps choose the basin. Newton steps take over below this residual.
 _SETTLED = 0.02

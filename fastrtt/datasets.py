@@ -1,0 +1,150 @@
+"""Data drawn from the models that `fastrtt.theory` describes."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastrtt._limits import check_fits
+from fastrtt._planted import as_strengths, coordinates
+from fastrtt._results import add_components
+from fastrtt._validation import Array, RandomState, as_float_dtype, as_int, as_seed, as_shape
+from fastrtt.kernels._draws import fill
+
+__all__ = ["make_spiked_tensor", "make_tensor_classes"]
+
+_NOISE, _FIRST_MODE = 0, 1  # streams
+
+
+def _factors(rank: int, correlation: float, shape: tuple[int, ...], seed: int) -> list[Array]:
+    """Return uniformly random unit columns for each mode, with the given inner products."""
+    mixing, factors = coordinates(rank, correlation, shape), []
+    for mode, size in enumerate(shape):
+        draws = np.empty((size, rank))
+        fill(draws.ravel(), seed, _FIRST_MODE + mode)
+        basis, triangle = np.linalg.qr(draws)
+        factors.append((basis * np.copysign(1, triangle.diagonal())) @ mixing)
+    return factors
+
+
+def _noise(shape: tuple[int, ...], dtype: np.dtype[Any], seed: int, scale: float) -> Array:
+    check_fits(math.prod(shape) * dtype.itemsize, f"an array of shape {shape}", "smaller sizes")
+    noise = np.empty(shape, dtype)
+    fill(noise.ravel(), seed, _NOISE, scale)
+    return noise
+
+
+def _check_range(strengths: Array, name: str, dtype: np.dtype[Any]) -> None:
+    if strengths.max() > np.finfo(dtype).max / len(strengths):
+        raise ValueError(f"{name} is too large for {dtype}, got {strengths.max():g}")
+
+
+def make_spiked_tensor(
+    beta: ArrayLike,
+    shape: Sequence[int],
+    *,
+    correlation: float = 0.0,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+) -> tuple[Array, list[Array]]:
+    """Draw T = Σ β_l u_1l ⊗ … ⊗ u_kl + Z / √p, where Z is standard normal and p = Σ p_j.
+
+    Parameters
+    ----------
+    beta : float or sequence of float
+        The strength of the spike, or of each of r spikes.
+    shape : sequence of int
+    correlation : float
+        The inner product between the vectors of two spikes, in every mode.
+    dtype : float64 or float32
+    random_state : None, int, SeedSequence or Generator
+
+    Returns
+    -------
+    tensor : ndarray
+    vectors : list of ndarray
+        The planted unit vectors of each mode: of shape (p_j,), or (p_j, r) for a sequence.
+
+    Examples
+    --------
+    >>> tensor, vectors = make_spiked_tensor([3, 2], (10, 20, 30), random_state=0)
+    >>> tensor.shape, vectors[1].shape
+    ((10, 20, 30), (20, 2))
+    """
+    (betas, single), shape = as_strengths(beta, "beta"), as_shape(shape)
+    dtype, seed = as_float_dtype(dtype), as_seed(random_state)
+    _check_range(betas, "beta", dtype)
+    coordinates(len(betas), correlation, shape)  # refuse before drawing
+    tensor = _noise(shape, dtype, seed, sum(shape) ** -0.5)
+    factors = _factors(len(betas), correlation, shape, seed)
+    add_components(tensor, betas, factors)
+    return tensor, [(factor[:, 0] if single else factor).astype(dtype) for factor in factors]
+
+
+def make_tensor_classes(
+    norm: ArrayLike,
+    shape: Sequence[int],
+    n: int | tuple[int, int],
+    *,
+    other_norm: ArrayLike | None = None,
+    correlation: float = 0.0,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+) -> tuple[Array, Array, Array]:
+    """Draw samples of two classes, each its class's low-rank mean plus standard normal noise.
+
+    Parameters
+    ----------
+    norm : float or sequence of float
+        The norm of the rank-one mean M of class 1, or of each of its components.
+    shape : sequence of int
+        One sample's shape.
+    n : int, or a pair of them
+        The number of samples, split evenly, or the sizes of classes −1 and 1.
+    other_norm : float or sequence of float, optional
+        Gives class −1 components of its own, of these norms. By default its mean is −M.
+    correlation : float
+        The inner product between the vectors of any two components, in every mode.
+    dtype : float64 or float32
+    random_state : None, int, SeedSequence or Generator
+
+    Returns
+    -------
+    X : ndarray of shape (n, *shape)
+    y : ndarray of shape (n,)
+        Labels −1 and 1, in random order.
+    means : ndarray of shape (2, *shape)
+        The means of classes −1 and 1.
+
+    Examples
+    --------
+    >>> X, y, means = make_tensor_classes(3, (15, 30), (20, 180), random_state=0)
+    >>> X.shape, int(y.sum()), round(float(np.linalg.norm(means[1])), 6)
+    ((200, 15, 30), 160, 3.0)
+    """
+    own, shape, dtype = as_strengths(norm, "norm")[0], as_shape(shape), as_float_dtype(dtype)
+    other = own[:0] if other_norm is None else as_strengths(other_norm, "other_norm")[0]
+    _check_range(np.concatenate([own, other]), "norm", dtype)
+    if np.iterable(n):
+        sizes = as_shape(n, "n")
+        if len(sizes) != 2:
+            raise ValueError(f"n must be an integer or the sizes of two classes, got {n!r}")
+    else:
+        total = as_int(n, "n")
+        sizes = (total // 2, total - total // 2)
+    coordinates(len(own) + len(other), correlation, shape)  # refuse before drawing
+    seed = as_seed(random_state)
+    samples, means = _noise((sum(sizes), *shape), dtype, seed, 1.0), np.zeros((2, *shape), dtype)
+    factors = _factors(len(own) + len(other), correlation, shape, seed)
+    add_components(means[1], own, [factor[:, : len(own)] for factor in factors])
+    if other_norm is None:
+        means[0] = -means[1]
+    else:
+        add_components(means[0], other, [factor[:, len(own) :] for factor in factors])
+    classes = np.random.default_rng(seed).permutation(np.repeat([0, 1], sizes))
+    step = max(1, 2**16 // means[0].size)
+    for start in range(0, len(samples), step):
+        samples[start : start + step] += means[classes[start : start + step]]
+    return samples, 2 * classes - 1, means

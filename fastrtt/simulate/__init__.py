@@ -1,0 +1,26 @@
+"""Monte Carlo twins of `fastrtt.theory`: the same names and fields, one entry per trial.
+
+Every engine and shortcut has exactly the law of a plain simulation, at every finite size.
+"""
+
+from fastrtt.simulate._learning import (
+    ClassificationTrials,
+    ClusteringTrials,
+    linear_clustering,
+    ridge,
+    tensor_clustering,
+    tensor_ridge,
+)
+from fastrtt.simulate._spike import DeflationTrials, SpikeTrials, spike
+
+__all__ = [
+    "ClassificationTrials",
+    "ClusteringTrials",
+    "DeflationTrials",
+    "SpikeTrials",
+    "linear_clustering",
+    "ridge",
+    "spike",
+    "tensor_clustering",
+    "tensor_ridge",
+]

@@ -1,0 +1,214 @@
+"""Trials of the two classifiers and the two clusterings, for samples ±M plus standard noise.
+
+A classifier needs only its weights W, a spiked tensor, and its test error is exactly
+Q(⟨W, M⟩ / ‖W‖). So no samples are drawn, and the cost does not depend on n.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from fastrtt._decompose import Method
+from fastrtt._planted import as_strengths, coordinates
+from fastrtt._validation import Array, RandomState, as_int, as_shape
+from fastrtt.kernels._shortcuts import LABEL_TRIAL, VECTOR_TRIAL
+from fastrtt.simulate._engines import matrix_trials, spike_trials
+from fastrtt.simulate._request import Request, check_request
+from fastrtt.simulate._spike import Engine, Start
+
+MAX_CLUSTERED = 10**10  # a clustering trial draws a sign for each sample
+
+
+class ClassificationTrials(NamedTuple):
+    """The law of a new sample's score under each trial's classifier, and its exact test error.
+
+    With several components, `n_iter` is their total and `converged` holds for all of them.
+    """
+
+    mean: Array
+    std: Array
+    error: Array
+    n_iter: Array
+    converged: Array
+
+
+class ClusteringTrials(NamedTuple):
+    """The alignment of each trial's sample vector with the labels, and the share of samples that
+    its signs misplace, under the better naming of the two clusters."""
+
+    alignment: Array
+    error: Array
+    n_iter: Array
+    converged: Array
+
+
+def _whole_mean(norm: ArrayLike, shape: Any, correlation: float) -> tuple[float, float, int]:
+    """Return ‖M‖, P and p, which are all that a method that ignores the modes can see."""
+    norms, shape = as_strengths(norm, "norm")[0], as_shape(shape)
+    rows, largest = coordinates(len(norms), correlation, shape), float(norms.max()) or 1.0
+    squared = norms / largest @ (rows @ rows.T) ** len(shape) @ (norms / largest)
+    if math.prod(shape) > 1e290:
+        raise ValueError("the product of the sizes in shape must be at most 1e290")
+    return largest * math.sqrt(max(squared, 0)), float(math.prod(shape)), sum(shape)
+
+
+def _exact(request: Request) -> tuple[Array, Array]:
+    """Return `n_iter` and `converged` for trials that need no iteration."""
+    return np.zeros(request.n_trials, np.int64), np.ones(request.n_trials, bool)
+
+
+def _classified(
+    ratio: Array, std: Array, request: Request, n_iter: Array, converged: Array
+) -> ClassificationTrials:
+    from scipy.special import ndtr  # slow to import
+
+    with np.errstate(over="ignore"):
+        mean, std, error = (x.astype(request.dtype) for x in (ratio * std, std, ndtr(-ratio)))
+    return ClassificationTrials(mean, std, error, n_iter, converged)
+
+
+def _clustered(
+    alignment: Array, n: int, request: Request, n_iter: Array, converged: Array
+) -> ClusteringTrials:
+    error = request.run(LABEL_TRIAL, 1, n, [n], np.ascontiguousarray(alignment))[:, 0]
+    fields = alignment.astype(request.dtype), error.astype(request.dtype)
+    return ClusteringTrials(*fields, n_iter, converged)
+
+
+def ridge(
+    norm: ArrayLike,
+    shape: Sequence[int],
+    n: int,
+    *,
+    n_trials: int = 1,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+    correlation: float = 0.0,
+    first_trial: int = 0,
+) -> ClassificationTrials:
+    """Train infinity-Ridge, W = Σ y_i X_i / √(n p). A trial takes one normal and one chi-square.
+
+    `norm` is ‖M‖, or the norm of each of its components; `shape` is one sample's, and `n` counts
+    the training samples. The options are as for `spike`.
+
+    Examples
+    --------
+    >>> print(f"{ridge(3, (15, 30, 20), 200, n_trials=1000, random_state=0).error.mean():.2f}")
+    0.11
+    """
+    size, entries, total = _whole_mean(norm, shape, correlation)
+    n, request = as_int(n, "n"), check_request(n_trials, first_trial, dtype, random_state)
+    along, across = request.run(VECTOR_TRIAL, 2, 0, [], [entries]).T
+    along = along + size * math.sqrt(n)
+    length = np.hypot(along, across)
+    return _classified(
+        size * (along / length), length / math.sqrt(total), request, *_exact(request)
+    )
+
+
+def tensor_ridge(
+    norm: ArrayLike,
+    shape: Sequence[int],
+    n: int,
+    *,
+    n_trials: int = 1,
+    init: Start = "spectral",
+    engine: Engine = "auto",
+    method: Method = "auto",
+    tol: float | None = None,
+    max_iter: int = 1000,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+    correlation: float = 0.0,
+    first_trial: int = 0,
+) -> ClassificationTrials:
+    """Train Tensor-Ridge: the deflation of infinity-Ridge's weights, to the rank of M.
+
+    `norm` is ‖M‖, or the norm of each of its components; `shape` is one sample's, and `n` counts
+    the training samples. The options are as for `spike`.
+
+    Examples
+    --------
+    >>> trials = tensor_ridge(3, (15, 30, 20), 200, n_trials=100, random_state=0)
+    >>> print(f"{trials.error.mean():.4f}")
+    0.0016
+    """
+    norms, shape, n = as_strengths(norm, "norm")[0], as_shape(shape), as_int(n, "n")
+    planted = [coordinates(len(norms), correlation, shape)] * len(shape)
+    options = init, engine, method, tol, max_iter
+    request = check_request(n_trials, first_trial, dtype, random_state, *options)
+    fits = spike_trials(norms * math.sqrt(n / sum(shape)), shape, planted, len(norms), request)
+    shares = fits.weights / fits.norm[:, None]
+    ratio = (shares * (fits.overlaps.prod(axis=-1) * norms).sum(axis=-1)).sum(axis=-1)
+    return _classified(ratio, fits.norm, request, fits.n_iter.sum(1), fits.converged.all(1))
+
+
+def linear_clustering(
+    norm: ArrayLike,
+    shape: Sequence[int],
+    n: int,
+    *,
+    n_trials: int = 1,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+    correlation: float = 0.0,
+    first_trial: int = 0,
+) -> ClusteringTrials:
+    """Cluster n flattened samples by the signs of their matrix's top singular vector.
+
+    `norm` is ‖M‖, or the norm of each of its components, and `shape` is one sample's. The options
+    are as for `spike`. A trial costs O(n), whatever the shape.
+
+    Examples
+    --------
+    >>> trials = linear_clustering(3, (15, 30, 20), 200, n_trials=1000, random_state=0)
+    >>> print(f"{trials.error.mean():.1f}")
+    0.2
+    """
+    size, entries, _ = _whole_mean(norm, shape, correlation)
+    n = as_int(n, "n", maximum=MAX_CLUSTERED)
+    request = check_request(n_trials, first_trial, dtype, random_state)
+    alignment = matrix_trials(min(size * math.sqrt(n), 1e300), entries, n, request)[:, 2]
+    return _clustered(alignment, n, request, *_exact(request))
+
+
+def tensor_clustering(
+    norm: ArrayLike,
+    shape: Sequence[int],
+    n: int,
+    *,
+    n_trials: int = 1,
+    init: Start = "spectral",
+    engine: Engine = "auto",
+    method: Method = "auto",
+    tol: float | None = None,
+    max_iter: int = 1000,
+    dtype: DTypeLike = np.float64,
+    random_state: RandomState = None,
+    correlation: float = 0.0,
+    first_trial: int = 0,
+) -> ClusteringTrials:
+    """Cluster n samples by the signs of the sample vector of their stack's rank-one fit.
+
+    `norm` is ‖M‖, or the norm of each of its components, and `shape` is one sample's. The fit has
+    rank one in either case, and a planted start is the strongest component. The options are as
+    for `spike`.
+
+    Examples
+    --------
+    >>> trials = tensor_clustering(3, (15, 30, 20), 200, init="planted", n_trials=9, random_state=0)
+    >>> print(f"{trials.error.mean():.2f}")
+    0.00
+    """
+    norms, shape = np.sort(as_strengths(norm, "norm")[0])[::-1], as_shape(shape)
+    n, rank = as_int(n, "n", maximum=MAX_CLUSTERED), len(norms)
+    planted = [coordinates(rank, correlation, shape)] * len(shape)
+    planted.append(coordinates(rank, 1.0, (*shape, n)))  # all components share the labels
+    options = init, engine, method, tol, max_iter
+    request = check_request(n_trials, first_trial, dtype, random_state, *options)
+    fits = spike_trials(norms * math.sqrt(n / (sum(shape) + n)), (*shape, n), planted, 1, request)
+    alignment = np.abs(fits.overlaps[:, 0, 0, -1])
+    return _clustered(alignment, n, request, fits.n_iter[:, 0], fits.converged[:, 0])
