@@ -104,7 +104,7 @@ def test_samples_needed_is_the_least(shape, norm, share, method, regime):
     target = ndtr(-norm * share)
     n = theory.samples_needed(target, norm, shape, method=method, regime=regime)
     options = {"regime": regime} if method.startswith("tensor") else {}
-    fewer = np.unique(np.linspace(1, n, 50).astype(int).tolist() + [max(n - 1, 1), n])
+    fewer = np.unique([*np.linspace(1, n, 50).astype(int), max(n - 1, 1), n])
     errors = getattr(theory, method)(norm, shape, fewer, **options).error
     assert type(n) is int
     assert errors[-1] <= target
