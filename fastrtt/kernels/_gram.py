@@ -2,9 +2,19 @@
 
 from numba import float32
 
+from fastrtt.kernels._blocks import L3
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._memory import Span, clear, cut, skip
-from fastrtt.kernels._simd import LANES, add_sums, load, load_singles, store, transpose, zeros
+from fastrtt.kernels._simd import (
+    LANES,
+    add_sums,
+    load,
+    load_singles,
+    prefetch,
+    store,
+    transpose,
+    zeros,
+)
 
 WIDTH = 512  # columns per tile
 PITCH = WIDTH + 2 * LANES  # the padding keeps rows off each other's cache sets
@@ -17,9 +27,15 @@ def padded(size: int) -> int:
 
 
 @inner
-def _add_products(tile: Span, size: int, n: int, out: Span) -> None:
-    """out[j, i] += Σ_k tile[j, k] tile[i, k], over k < n, for at least all i >= j."""
-    rows = padded(size)
+def _add_products(tile: Span, size: int, n: int, out: Span, coming: Span, stride: int) -> None:
+    """out[j, i] += Σ_k tile[j, k] tile[i, k], over k < n, for at least all i >= j.
+
+    Meanwhile the next tile's entries are prefetched at an even pace: `size` runs of WIDTH entries,
+    `stride` apart.
+    """
+    rows, fetched, half = padded(size), 0, (size + 1) // 2 * stride
+    steps = (size + 3) // 4 * (size + 6) // 6 * (WIDTH // (2 * LANES))
+    pace = (size + 1) // 2 * WIDTH * 256 // steps if stride else 0  # in 256ths of an entry
     for i in range(0, size, 4):
         a = skip(tile, i * PITCH)
         for j in range(0, min(i + 4, size), 3):
@@ -36,7 +52,9 @@ def _add_products(tile: Span, size: int, n: int, out: Span) -> None:
                 p2, q2, r2 = p2 + e * p, q2 + e * q, r2 + e * r
                 e = load_singles(a, k + 3 * PITCH)
                 p3, q3, r3 = p3 + e * p, q3 + e * q, r3 + e * r
-                k += 2 * LANES
+                at = (fetched >> 8) // WIDTH * stride + (fetched >> 8) % WIDTH
+                prefetch(coming, (at, at + half))
+                k, fetched = k + 2 * LANES, fetched + pace
             add_sums(out, j * rows + i, (p0, p1, p2, p3))
             add_sums(out, (j + 1) * rows + i, (q0, q1, q2, q3))
             add_sums(out, (j + 2) * rows + i, (r0, r1, r2, r3))
@@ -73,4 +91,6 @@ def add_gram(
             filled += run
         for i in range(b if n < WIDTH else 0):
             clear(cut(tile, i * PITCH + n, 2 * LANES))
-        _add_products(tile, b, n, out)
+        slab = (start + n) // c
+        coming = skip(tensor, slab * b * c + (start + n - slab * c) * (c >= WIDTH))
+        _add_products(tile, b, n, out, coming, max(c, WIDTH) * (len(tensor) > L3))

@@ -8,22 +8,23 @@ from typing import Any
 
 from numba import float32, float64, int64
 
-from fastrtt.kernels._blocks import add_pairs, add_row_dots, add_row_sum
+from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, add_row_dots, add_row_sum
 from fastrtt.kernels._calls import Worker
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._gram import PITCH, add_gram, padded
 from fastrtt.kernels._memory import (
     FLOATS,
-    SINGLES,
     Span,
     Struct,
     StructType,
+    address_of,
     clear,
     cut,
     skip,
     span_at,
     struct_at,
 )
+from fastrtt.kernels._pairs import Box, block_shape, contract_three_ways
 from fastrtt.kernels._simd import LANES
 from fastrtt.kernels._vectors import scale_into
 
@@ -51,35 +52,36 @@ JOB = StructType(
     bc=FLOATS,
     total=FLOATS,
     copies=FLOATS,
-    tiles=SINGLES,
+    tiles=FLOATS,
+    tile_size=int64,
 )
-
-# Block sizes in entries, for the smallest caches of current processors.
-_L1 = 2048
-_L2 = 32768
 
 
 @inner
-def _product(job: Struct, tensor: Span, first: int, last: int, total: Span) -> None:
+def tile_size(kind: int, b: int, c: int) -> int:
+    """Return the float64 entries of scratch space that each part needs."""
+    if kind == PAIRS:
+        rows, _, pitch = block_shape(b, c)
+        return (rows + 6) * pitch
+    return padded(b) * PITCH // 2 if kind == GRAM else 0
+
+
+@inner
+def _product(job: Struct, tensor: Span, box: Box, total: Span) -> None:
     """ac[i, k] = Σ_j y[j] tensor[i, j, k]."""
-    a, b, c, axis = job.a, job.b, job.c, job.axis
-    i0, i1 = (first, last) if axis == 0 else (0, a)
-    j0, j1 = (first, last) if axis == 1 else (0, b)
-    k0, k1 = (first, last) if axis == 2 else (0, c)
-    out = total if axis == 1 else job.ac
+    (i0, i1, j0, j1, k0, k1), b, c = box, job.b, job.c
+    out, ahead = total if job.axis == 1 else job.ac, AHEAD * (job.size > L3)
     if c == 1:
-        for i in range(i0, i1, 256):
-            rows = cut(out, i, min(256, i1 - i))
-            clear(rows)
-            for j in range(j0, j1, _L2):
-                y = cut(job.y, j, min(_L2, j1 - j))
-                add_row_dots(skip(tensor, i * b + j), b, y, rows, 0)
+        clear(cut(out, i0, i1 - i0))
+        for j in range(j0, j1, L2):
+            y = cut(job.y, j, min(L2, j1 - j))
+            add_row_dots(skip(tensor, i0 * b + j), b, y, cut(out, i0, i1 - i0), ahead)
         return
     for i in range(i0, i1):
-        for k in range(k0, k1, _L2):
-            row = cut(out, i * c + k, min(_L2, k1 - k))
+        for k in range(k0, k1, L2):
+            row, y = cut(out, i * c + k, min(L2, k1 - k)), cut(job.y, j0, j1 - j0)
             clear(row)
-            add_row_sum(skip(tensor, (i * b + j0) * c + k), c, cut(job.y, j0, j1 - j0), row, 0)
+            add_row_sum(skip(tensor, (i * b + j0) * c + k), c, y, row, ahead)
 
 
 @inner
@@ -89,43 +91,24 @@ def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span) -
     x may be ac itself. Each block is used twice while it is in cache, and its second use fetches
     the next block.
     """
-    b, c = job.b, job.c
-    width = max(4, _L1 // b & -4) if c == 1 else max(4 * LANES, _L2 // b & -LANES)
-    ahead = width * (b if c == 1 else 1) if job.size > 4 * _L2 and b <= _L2 // 4 else 0
+    b, c, large = job.b, job.c, job.size > L3
+    width = max(4, 2 * L1 // b & -4) if c == 1 else max(8 * LANES, L2 // b & -LANES)
     while first < last:
         slab = first // c
         column = first - slab * c
         n = min(width, last - first, width if c == 1 else c - column)
         block, between = skip(tensor, slab * b * c + column), cut(job.ac, first, n)
         if c == 1:
-            add_row_dots(block, b, job.y, between, 0)
+            add_row_dots(block, b, job.y, between, AHEAD * (large and b > L2 // 4))
         else:
             add_row_sum(block, c, job.y, between, 0)
         scale_into(between, job.scale, between)
+        x = cut(job.x, first, n)
         if c == 1:
-            add_row_sum(block, b, cut(job.x, first, n), total, ahead)
+            add_row_sum(block, b, x, total, width * b * (large and b <= L2 // 4))
         else:
-            add_row_dots(block, c, cut(job.x, first, n), total, ahead if c > width else b * c)
+            add_row_dots(block, c, x, total, (width if c > width else b * c) * large)
         first += n
-
-
-@inner
-def _pairs(job: Struct, tensor: Span, first: int, last: int, total: Span) -> None:
-    """Add the tensor's products with z, y and x to ab, ac and bc."""
-    a, b, c, axis = job.a, job.b, job.c, job.axis
-    i0, i1 = (first, last) if axis == 0 else (0, a)
-    j0, j1 = (first, last) if axis == 1 else (0, b)
-    k0, k1 = (first, last) if axis == 2 else (0, c)
-    ab = total if axis == 2 else job.ab
-    ac = total if axis == 1 else job.ac
-    bc = total if axis == 0 else job.bc
-    x, rows = cut(job.x, i0, i1 - i0), _L2 // min(c, _L1) & -2
-    for k in range(k0, k1, _L1):
-        z = cut(job.z, k, min(_L1, k1 - k))
-        for j in range(j0, j1, rows):
-            y, block = cut(job.y, j, min(rows, j1 - j)), skip(tensor, (i0 * b + j) * c + k)
-            corner = skip(bc, j * c + k)
-            add_pairs(block, x, y, z, skip(ab, i0 * b + j), skip(ac, i0 * c + k), corner, b, c)
 
 
 def _make_worker(dtype: Any) -> Worker:
@@ -135,20 +118,25 @@ def _make_worker(dtype: Any) -> Worker:
         if part:
             total = cut(job.copies, (part - 1) * (len(total) + LANES), len(total))
             clear(total)
-        first, last = 0, (job.a, job.b, job.c, job.a * job.c)[job.axis]
+        a, b, c, axis = job.a, job.b, job.c, job.axis
+        first, last = 0, (a, b, c, a * c)[axis]
         if job.parts > 1:
             first, last = last * part // job.parts, last * (part + 1) // job.parts
+        i0, i1 = (first, last) if axis == 0 else (0, a)
+        j0, j1 = (first, last) if axis == 1 else (0, b)
+        k0, k1 = (first, last) if axis == 2 else (0, c)
+        tile = cut(job.tiles, part * job.tile_size, job.tile_size)
         if job.kind == PRODUCT:
-            _product(job, tensor, first, last, total)
+            _product(job, tensor, (i0, i1, j0, j1, k0, k1), total)
         elif job.kind == ROUND_TRIP:
             _round_trip(job, tensor, first, last, total)
         elif job.kind == PAIRS:
-            _pairs(job, tensor, first, last, total)
+            contract_three_ways(job, tensor, (i0, i1, j0, j1, k0, k1), total, tile)
         elif job.kind == GRAM:
-            tile = cut(job.tiles, part * padded(job.b) * PITCH, padded(job.b) * PITCH)
-            add_gram(tensor, job.b, job.c, first, last, job.scale, tile, total)
+            singles = span_at(address_of(tile), 2 * len(tile), float32)
+            add_gram(tensor, b, c, first, last, job.scale, singles, total)
         else:  # the largest size among every b-th entry, or NaN
-            for i in range(0, job.size, job.b):
+            for i in range(0, job.size, b):
                 size = abs(tensor[i])
                 if not size <= total[0]:
                     total[0] = size

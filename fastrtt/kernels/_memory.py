@@ -41,7 +41,7 @@ class StructType(types.Type):
         super().__init__(name)
 
 
-FLOATS, SINGLES, INTS = SpanType(types.float64), SpanType(types.float32), SpanType(types.int64)
+FLOATS, INTS = SpanType(types.float64), SpanType(types.int64)
 
 
 @register_model(SpanType)

@@ -1,13 +1,11 @@
 """Sets up each kind of pass, cuts it into parts, and runs them in turn or on threads."""
 
-from numba import float32
-
 from fastrtt.kernels._calls import run_parts
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import DRIVER, PARTS, Data, count_work, release, take
-from fastrtt.kernels._gram import PITCH, padded
-from fastrtt.kernels._jobs import COLUMNS, GRAM, JOB, PAIRS, PEAK, PRODUCT, ROUND_TRIP
-from fastrtt.kernels._memory import Span, Struct, address_of, clear, cut, new, span_at
+from fastrtt.kernels._gram import padded
+from fastrtt.kernels._jobs import COLUMNS, GRAM, JOB, PAIRS, PEAK, PRODUCT, ROUND_TRIP, tile_size
+from fastrtt.kernels._memory import Span, Struct, clear, cut, new
 from fastrtt.kernels._simd import LANES
 from fastrtt.kernels._vectors import add_scaled, scale_into
 
@@ -19,13 +17,12 @@ def _launch(ctx: Struct, job: Struct, data: Data, a: int, b: int, c: int) -> Non
     job.address, job.size, job.worker = data
     job.a, job.b, job.c, total, mark = a, b, c, job.total, ctx.top
     work = job.size * (1 + b // 32 if job.kind == GRAM else 1)
-    parts = 1 if job.kind == PEAK else max(1, min(ctx.machine[PARTS], work // GRAIN))
+    parts = max(1, min(ctx.machine[PARTS], work // GRAIN, (a, b, c, a * c)[job.axis]))
     while parts > 1 and parts * parts * len(total) > work:  # the copies are added by one thread
         parts -= 1
-    job.parts, pitch = parts, len(total) + LANES
-    if job.kind == GRAM:
-        n = parts * padded(b) * PITCH
-        job.tiles = span_at(address_of(take(ctx, n // 2)), n, float32)
+    job.parts, job.tile_size, pitch = parts, tile_size(job.kind, b, c), len(total) + LANES
+    if job.tile_size:
+        job.tiles = take(ctx, parts * job.tile_size)
     if parts > 1:
         job.copies = take(ctx, (parts - 1) * pitch)
     run_parts(ctx.machine[DRIVER], job, parts)
@@ -78,9 +75,6 @@ def pairs(ctx: Struct, x: Span, y: Span, z: Span, ab: Span, ac: Span, bc: Span) 
     """Contract the tensor, viewed with the lengths of x, y and z, with each of them in turn."""
     job, a, b, c = new(JOB), len(x), len(y), len(z)
     job.kind, job.x, job.y, job.z, job.ab, job.ac, job.bc = PAIRS, x, y, z, ab, ac, bc
-    clear(ab)
-    clear(ac)
-    clear(bc)
     if c > 4 * max(a, b):
         job.axis, job.total = 2, ab
     elif b > a:

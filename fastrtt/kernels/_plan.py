@@ -41,8 +41,13 @@ def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
             mode, fastest = by_size[0], max(left, key=modes.index)
             if shape[mode] > GRAM_LIMIT and shape[fastest] <= 4 * shape[mode]:
                 mode = fastest  # whole rows stream faster than blocks of columns
-        elif shape[mode] > GRAM_LIMIT and entries < shape[mode] ** 2 // 4:
+        elif entries < shape[mode] ** 2 // 4:  # so long that the others together are shorter
             mode = max((j for j in left if j != mode), key=shape.__getitem__)
+        elif shape[mode] > GRAM_LIMIT:  # an outer mode has long runs in C and Fortran order
+            mode = next(
+                (j for j in (left[-1], left[0]) if shape[j] <= 2 * shape[mode] <= 2 * shape[j]),
+                mode,
+            )
         left.remove(mode)
         order.append(mode)
     return order + left

@@ -231,13 +231,15 @@ def transpose(
 
 
 @intrinsic
-def prefetch(typing: Any, span: Any, at: Any) -> Any:
-    """Ask for an entry in the second-level cache. It is a hint, so it may lie outside the span."""
+def prefetch(typing: Any, span: Any, places: Any) -> Any:
+    """Ask the cache for a tuple of entries. It is a hint, so they may lie outside the span."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        pointer = builder.gep(builder.extract_value(args[0], 0), [args[1]])
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT, _INT, _INT])
         hint = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(hint, [builder.bitcast(pointer, cgutils.voidptr_t), _INT(0), _INT(2), _INT(1)])
+        for place in cgutils.unpack_tuple(builder, args[1]):
+            pointer = builder.gep(builder.extract_value(args[0], 0), [place])
+            address = builder.bitcast(pointer, cgutils.voidptr_t)
+            builder.call(hint, [address, _INT(0), _INT(2), _INT(1)])  # to read, second level, data
 
-    return types.void(span, types.int64), emit
+    return types.void(span, places), emit

@@ -11,11 +11,23 @@ A tensor that holds NaN or infinity gives a weight of NaN.
 
 import math
 
+from numba import int64
+
 from fastrtt.kernels._calls import Worker
 from fastrtt.kernels._compile import inner
-from fastrtt.kernels._context import CONTEXT, LAST_OFFSET, WORKER64, take, vector
+from fastrtt.kernels._context import CONTEXT, LAST_OFFSET, SWEEP, WORKER64, listed, take, vector
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, SIGNED, WEIGHT, result_row
-from fastrtt.kernels._memory import Span, Struct, copy, cut, skip, struct_at
+from fastrtt.kernels._memory import (
+    Span,
+    Struct,
+    address_of,
+    clear,
+    copy,
+    cut,
+    skip,
+    span_at,
+    struct_at,
+)
 from fastrtt.kernels._passes import peak
 from fastrtt.kernels._power import NOTHING, ROUNDING, power
 from fastrtt.kernels._spectral import FIRST_TRACE, SCALE, deflate_memo, spectral_start, top_triplet
@@ -23,6 +35,7 @@ from fastrtt.kernels._trust import climb
 from fastrtt.kernels._vectors import add_scaled, normalize, scale_into, scramble
 
 AUTO, POWER = range(2)
+_SIZE_BITS = 2**63 - 1
 
 # Far from a maximum, sweeps choose the basin. Newton steps take over below this residual.
 _SETTLED = 0.02
@@ -58,7 +71,7 @@ def _best_start(ctx: Struct, row: Span) -> float:
     while start * n < len(ctx.starts) or best <= NOTHING * ctx.floor:
         spectral = start < 0 or start * n == len(ctx.starts)
         if spectral:
-            scramble(vectors, 0)
+            clear(vectors)
         else:
             copy(vectors, cut(ctx.starts, start * n, n))
         for j in range(ctx.order):
@@ -75,26 +88,32 @@ def _best_start(ctx: Struct, row: Span) -> float:
 
 
 @inner
+def _largest_entry(x: Span, single: bool) -> float:
+    """Return the entry of largest size. Of those that tie but for rounding, the first grows to it."""
+    bits, top = span_at(address_of(x), len(x), int64), 0
+    for i in range(len(x)):  # sizes order as their bits do, and integers vectorise
+        top = max(top, bits[i] & _SIZE_BITS)
+    near, i = top - (1 << 31 if single else 64), 0
+    while bits[i] & _SIZE_BITS < near:
+        i += 1
+    bits[i] = bits[i] & ~_SIZE_BITS | top
+    return x[i]
+
+
+@inner
 def _fix_signs(ctx: Struct, row: Span, single: bool) -> None:
     """Make the largest entry of each vector but the last positive, and fill modes of size 1."""
     vectors, last = skip(row, HEAD), ctx.plan[LAST_OFFSET]
-    signs, flip, last_seen = take(ctx, ctx.length), 1.0, False
-    copy(signs, vectors)
-    i = 0
-    while i < ctx.length:
-        vectors[i], i = 1.0, i + 1
-    for j in range(ctx.order):
-        piece, largest, i = vector(ctx, signs, j), 0.0, 0
-        while i < len(piece):
-            largest, i = max(largest, abs(piece[i])), i + 1
-        # Of entries that tie but for rounding, the first becomes the largest.
-        i = 0
-        while abs(piece[i]) < largest * (1.0 - (2e-7 if single else 1e-14)):
-            i += 1
-        sign = -1.0 if piece[i] < 0.0 and ctx.offsets[j] != last else 1.0
-        piece[i] = math.copysign(largest, piece[i])
-        scale_into(vector(ctx, vectors, j), sign, piece)
-        flip, last_seen = flip * sign, last_seen or ctx.offsets[j] == last
+    flip, last_seen, end = 1.0, False, 0
+    for place in range(ctx.order + 1):
+        mode = listed(ctx, SWEEP, min(place, ctx.order - 1))
+        while end < (ctx.offsets[mode] if place < ctx.order else ctx.length):
+            vectors[end], end = 1.0, end + 1
+        piece = vector(ctx, vectors, mode)
+        end, last_seen = ctx.offsets[mode] + len(piece), ctx.offsets[mode] == last
+        if place < ctx.order and not last_seen and _largest_entry(piece, single) < 0.0:
+            scale_into(piece, -1.0, piece)
+            flip = -flip
     scale_into(skip(vectors, last), flip, skip(vectors, last))
     row[SIGNED] = row[WEIGHT] if last_seen else flip * row[WEIGHT]
 

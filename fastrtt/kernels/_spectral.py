@@ -2,6 +2,7 @@
 
 import math
 
+from fastrtt.kernels._blocks import L3
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import PEEL, as_data, extent, listed, release, take, vector
 from fastrtt.kernels._contract import contract
@@ -147,7 +148,7 @@ def top_triplet(ctx: Struct, vectors: Span) -> float:
     while True:
         matrix = unfolding.gram
         if len(matrix):
-            lanczos(ctx, unfolding, vectors, 0.0, min(tol, 1e-14 if rounds else 1e-8), 256)
+            lanczos(ctx, unfolding, vectors, 0.0, min(tol, 1e-14 if rounds else 1e-9), 256)
         else:
             limit = max(1, ctx.max_iter - ctx.n_iter - 1)
             ctx.n_iter += lanczos(ctx, unfolding, vectors, 0.0, tol, limit)[1]
@@ -156,7 +157,9 @@ def top_triplet(ctx: Struct, vectors: Span) -> float:
         weight = normalize(y, unfolding.between)
         ctx.residual = relative(ctx, distance(exact, weight * weight, x) / weight, weight)
         rounds, ctx.n_iter = rounds + 1, min(ctx.n_iter + 1, ctx.max_iter)
-        enough = 1e-13 if len(matrix) and rounds == 1 else 1.0
+        # Where a second pass is cheap, or the fit is exact, it removes float32's traces.
+        polish = ctx.data[1] < L3 // 16 or weight * weight > 0.999 * ctx.memo[TRACE]
+        enough = 1e-13 if polish and len(matrix) and rounds == 1 else 1.0
         if not ctx.residual > min(ctx.tol, enough) or ctx.n_iter == ctx.max_iter:
             break
         if len(matrix) and rounds < 4:

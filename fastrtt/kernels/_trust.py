@@ -88,9 +88,10 @@ def _step(
     copy(direction, slope)
     clear(step)
     squared, rise = dot(slope, slope), 0.0
-    # Solve as closely as the model is right, and no more closely than the tolerance needs.
-    size = math.sqrt(squared)
-    enough = max(size * min(0.1, 0.1 * size / weight), min(0.3 * ctx.tol * weight, 0.01 * size))
+    # Solve as closely as the model is right, and the more so where these steps are cheap beside
+    # a pass; but no more closely than the tolerance needs.
+    size, dear = math.sqrt(squared), min(0.1, 0.1 * len(blocks) / ctx.data[1])
+    enough = max(size * dear * min(1.0, size / weight), min(0.3 * ctx.tol * weight, 0.01 * size))
     for _ in range(100):
         if not squared > enough * enough:
             break
