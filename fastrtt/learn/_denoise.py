@@ -1,0 +1,125 @@
+"""Turns class means in white noise into weight tensors, by low-rank fits and shrinkage."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import islice, tee
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastrtt import theory
+from fastrtt._algebra import outer
+from fastrtt._decompose import components
+from fastrtt._rank import select
+from fastrtt._validation import Array
+from fastrtt.learn._moments import Moments, sum_squares
+
+MAX_RANK = 16
+# Signal outside the components counts when it is this many deviations above what noise gives.
+_SIGNIFICANT = 4.0
+# Components that noise could all have given keep this share: a direction, but no confidence.
+_TOKEN_SHARE = 1e-3
+# Samples without noise count as having this much, relative to the differences between classes.
+_LEAST_NOISE = 1e-8
+
+
+class Estimate(NamedTuple):
+    """A weight tensor, which is Σ weights[l] × found[l] plus `remainder` × what they leave."""
+
+    tensor: Array
+    """Flat."""
+    gain: float
+    """An unbiased estimate of its inner product with the true contrast."""
+    weights: Array
+    found: list[Any]
+    remainder: float
+
+
+class Contrasts(NamedTuple):
+    """Differences of class means that are independent of the pooled mean.
+
+    Two classes have one, their difference. More have one each, from the pooled mean.
+    """
+
+    rows: Array
+    noises: list[float]
+    """The deviation of each row's noise, where a sample's is 1."""
+    midpoints: list[float]
+    """The multiple of each true contrast that leads from the pooled mean to the boundary."""
+
+
+def contrasts(moments: Moments) -> Contrasts:
+    """Return the contrasts. That of a class with no sample is 0, and has infinite noise."""
+    counts = moments.counts.tolist()
+    n = sum(counts)
+    if len(counts) == 2:
+        noise = math.sqrt(n / math.prod(counts)) if all(counts) else math.inf
+        rows = (moments.means[1:] - moments.means[:1]) * all(counts)
+        return Contrasts(rows, [noise], [(counts[0] - counts[1]) / (2 * n)])
+    noises = [math.sqrt(1 / count - 1 / n) if 0 < count < n else math.inf for count in counts]
+    rows = (moments.means - moments.pooled) * np.isfinite(noises)[:, None]
+    return Contrasts(rows, noises, [0.5] * len(counts))
+
+
+def noise_level(squares: float, freedom: int, rows: Array) -> float:
+    """Return the positive deviation of one entry, from the residuals' sum of squares."""
+    variance = squares / (max(freedom, 1) * rows.shape[1])
+    least = _LEAST_NOISE**2 * sum_squares(rows) / rows.size
+    return math.sqrt(max(variance, least)) or 1.0
+
+
+def shrunk(weights: Array, shape: tuple[int, ...], noise: float) -> Array:
+    """Return the expected overlap of each fitted component with the signal."""
+    sizes = tuple(size for size in shape if size > 1) or (1,)
+    unit = noise * math.sqrt(sum(sizes))
+    return np.asarray(theory.shrink(weights / unit, sizes)) * unit
+
+
+def _combine(
+    contrast: Array, noise: float, found: list[Any], shrink: bool, open_ended: bool
+) -> Estimate:
+    """Weight the components found. If `open_ended`, signal that they miss is added too."""
+    flat = contrast.reshape(-1)
+    raw = np.array([component.weight for component in found])
+    overlaps = shrunk(raw, contrast.shape, noise) if found else raw
+    remainder, noise_share, all_noise = 0.0, 1.0, flat.size * noise**2
+    if open_ended:
+        missed = sum_squares(flat) - all_noise - float(raw @ overlaps)
+        deviation = all_noise * math.sqrt(2 / flat.size)
+        if not found or missed > _SIGNIFICANT * deviation:
+            # To the components, signal spread over the whole tensor is just more noise.
+            noise_share = all_noise / (all_noise + max(missed, deviation))
+            overlaps = shrunk(raw, contrast.shape, noise / math.sqrt(noise_share)) if found else raw
+            remainder = 1 - noise_share if shrink else 1.0
+    kept = raw if not shrink else overlaps if remainder or overlaps.any() else raw * _TOKEN_SHARE
+    kept = kept * (1 - remainder)
+    tensor = flat * remainder
+    for component, weight in zip(found, kept, strict=True):
+        first, *others = component.vectors
+        tensor += outer([first * weight, *others]).reshape(-1)
+    # This much of the tensor's inner product with the contrast comes from their shared noise.
+    bias = noise_share * float(kept @ (raw - overlaps)) + remainder * all_noise
+    gain = float(np.einsum("i,i", tensor, flat)) - bias
+    return Estimate(tensor, gain, kept + remainder * raw, found, remainder)
+
+
+def estimates(
+    contrast: Array,
+    noise: float,
+    ranks: Sequence[int | str | None],
+    shrink: bool = True,
+    max_rank: int = MAX_RANK,
+) -> Iterator[Estimate]:
+    """Yield the weight tensor of each rank for one contrast. They share one deflation."""
+    if noise == math.inf:
+        yield from (Estimate(np.zeros(contrast.size), 0.0, np.empty(0), [], 0.0) for _ in ranks)
+        return
+    for rank, stream in zip(ranks, tee(components(contrast), len(ranks)), strict=True):
+        if rank is None:
+            yield _combine(contrast, noise, [], shrink=False, open_ended=True)
+        elif isinstance(rank, int):
+            yield _combine(contrast, noise, list(islice(stream, rank)), shrink, open_ended=False)
+        else:
+            norm = math.sqrt(sum_squares(contrast))
+            found = select(stream, contrast.shape, norm, noise, max_rank)[0]
+            yield _combine(contrast, noise, found, shrink, open_ended=True)

@@ -1,0 +1,184 @@
+"""Checks an estimator's samples, labels and options, and reads samples without copying them all.
+
+Plain arrays skip scikit-learn's checks, which take longer than a small fit.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
+
+from fastrtt._validation import (
+    FLOAT64,
+    Array,
+    as_int,
+    as_numeric,
+    as_real,
+    as_shape,
+    float_dtype,
+)
+from fastrtt.kernels import _samples
+
+# A converted block of this many entries is still in cache when it is read.
+_BLOCK_ENTRIES = 2**19
+# Python gets a turn, and so sees Ctrl-C, after this many entries that need no converting.
+_RUN_ENTRIES = 2**27
+
+
+def _as_samples(estimator: Any, X: Any, reset: bool) -> Array:
+    """Return X as an array of real numbers with samples on its first axis."""
+    is_table = hasattr(X, "columns")
+    if is_table or hasattr(estimator, "feature_names_in_"):
+        validate_data(estimator, X, reset=reset, skip_check_array=True, ensure_2d=False)
+    # scikit-learn's contract fixes what becomes of tables, and of complex or object arrays.
+    unusual = type(X) is np.ndarray and X.dtype.kind in "cO"
+    if not (is_table or unusual or issparse(X)):
+        X = as_numeric(X, "X")
+        if X.ndim >= 2 and X.size:
+            return X
+    X = check_array(X, allow_nd=True, ensure_all_finite=False, estimator=estimator, input_name="X")
+    if not X.size:
+        raise ValueError(f"X must have no mode of size 0, got shape {X.shape}")
+    return as_numeric(X, "X")
+
+
+def training_samples(estimator: Any, X: Any) -> tuple[Array, tuple[int, ...]]:
+    """Return the samples that start a fit, and the shape of one."""
+    X = _as_samples(estimator, X, reset=True)
+    if estimator.shape is None:
+        return X, X.shape[1:]
+    shape = as_shape(estimator.shape)
+    if X.shape[1:] not in (shape, (math.prod(shape),)):
+        raise ValueError(
+            f"with shape={shape}, each sample in X must have that shape or be flat with "
+            f"{math.prod(shape)} features, got X of shape {X.shape}"
+        )
+    return X, shape
+
+
+def further_samples(estimator: Any, X: Any, shape: tuple[int, ...]) -> Array:
+    """Return samples for an estimator that was fitted to this shape. They may be flat."""
+    X = _as_samples(estimator, X, reset=False)
+    if X.shape[1:] in (shape, (math.prod(shape),)):
+        return X
+    name = type(estimator).__name__
+    if X.ndim == 2 and X.shape != shape:
+        raise ValueError(
+            f"X has {X.shape[1]} features, but {name} is expecting {math.prod(shape)} features "
+            f"as input, or samples of shape {shape}"
+        )
+    raise ValueError(
+        f"X must stack samples of shape {shape} on its first axis, as when {name} was fitted, "
+        f"got X of shape {X.shape}"
+    )
+
+
+def encode_labels(y: Any, n_samples: int | None, name: str = "y") -> tuple[Array, Array]:
+    """Return the sorted classes, and each label's index among them."""
+    if y is None:
+        raise ValueError("a classifier requires y to be passed, but the target y is None")
+    if np.ma.is_masked(y):
+        raise ValueError(f"{name} has masked labels; drop those samples first")
+    if type(y) is not np.ndarray or y.ndim != 1:
+        y = column_or_1d(y, warn=True)
+    if n_samples not in (None, len(y)):
+        raise ValueError(f"y must have one label for each of {n_samples} samples, got {len(y)}")
+    if y.dtype.kind == "f" and not np.isfinite(y).all():
+        raise ValueError(f"{name} must be finite, but it contains NaN or infinity")
+    if y.dtype.kind in "iu" and y.size:
+        least, most = int(y.min()), int(y.max())
+        if most - least <= 4 * len(y) and most < 2**62:  # counting is much faster than sorting
+            offsets = np.subtract(y, least, dtype=np.intp)
+            present = np.bincount(offsets) > 0
+            classes = (present.nonzero()[0] + least).astype(y.dtype)
+            return classes, (present.cumsum() - 1)[offsets]
+    if y.dtype.kind not in "biuU":
+        check_classification_targets(y)
+    return np.unique(y, return_inverse=True)
+
+
+def require_two_classes(classes: Array, name: str = "y") -> None:
+    """Refuse labels that leave nothing to tell apart."""
+    if len(classes) < 2:
+        raise ValueError(
+            f"{name} must hold at least 2 classes, got {len(classes)} class: {classes.tolist()}"
+        )
+
+
+def as_rank(value: Any, name: str) -> int | str | None:
+    """Return a positive integer, "auto" or None."""
+    if not isinstance(value, str):
+        return None if value is None else as_int(value, name)
+    if value != "auto":
+        raise ValueError(f"{name} must be an integer, 'auto' or None, got {value!r}")
+    return value
+
+
+def as_strength(value: Any, name: str) -> float:
+    """Return a number from 0 to 1. True is full strength."""
+    strength = as_real(value, name)
+    if not 0 <= strength <= 1:
+        raise ValueError(f"{name} must be from 0 to 1, got {strength}")
+    return strength
+
+
+def as_flag(value: Any, name: str) -> bool:
+    """Return True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def row_slices(n_samples: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
+    """Cut the samples into runs of about this many entries."""
+    step = max(entries // width, 8)
+    return (slice(start, start + step) for start in range(0, n_samples, step))
+
+
+def flat_blocks(X: Array) -> Iterator[tuple[slice, Array]]:
+    """Yield runs of samples as the kernels read them: views if possible, or else small copies."""
+    dtype = float_dtype(X.dtype)
+    ready = X.dtype == dtype and X.flags.c_contiguous and X.flags.aligned
+    for rows in row_slices(len(X), X.size // len(X), _RUN_ENTRIES if ready else _BLOCK_ENTRIES):
+        yield rows, (X[rows] if ready else X[rows].astype(dtype, order="C")).reshape(-1)
+
+
+def gather(X: Array, rows: Array) -> Array:
+    """Return a float64 copy of these samples, each flat."""
+    return X[rows].astype(FLOAT64, order="C", copy=False).reshape(len(rows), -1)
+
+
+def largest_entry(X: Array) -> float:
+    """Return the largest size of an entry, in an extra pass. Refuse NaN and infinity."""
+    largest = 0.0
+    for rows in row_slices(len(X), X.size // len(X)):
+        block = X[rows].reshape(len(X[rows]), -1)
+        sizes = np.abs(block, dtype=FLOAT64).max(axis=1)
+        if not np.isfinite(sizes).all():
+            sample = rows.start + np.isfinite(sizes).argmin()
+            raise ValueError(f"X must be finite, but sample {sample} contains NaN or infinity")
+        largest = max(largest, float(sizes.max()))
+    return largest
+
+
+def _refuse_scores(X: Array) -> NoReturn:
+    raise ValueError(
+        f"X must be on the scale of the training samples, got entries up to {largest_entry(X):g}, "
+        "whose scores overflow"
+    )
+
+
+def project(X: Array, weights: Array) -> Array:
+    """Return the inner product of each sample with each weight tensor, in one pass."""
+    matrix = np.ascontiguousarray(weights, FLOAT64).reshape(len(weights), X.size // len(X))
+    scores = np.empty((len(X), len(matrix)))
+    for rows, block in flat_blocks(X):
+        _samples.scores(block, matrix, scores[rows])
+    # A NaN or an infinity spoils its sample's score even where the weight is 0.
+    if not np.isfinite(scores).all():
+        _refuse_scores(X)
+    return scores
