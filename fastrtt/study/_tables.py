@@ -1,0 +1,100 @@
+"""Lays fields out as the columns of a table."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fastrtt._validation import Array
+from fastrtt.study._grid import Point
+
+STATISTICS = ("mean", "sem", "theory")
+
+
+def split(name: str, array: Array) -> Iterator[tuple[str, Array]]:
+    """Yield a scalar field under its own name, and a larger one as name_0, name_1 and so on."""
+    for index in np.ndindex(array.shape[1:]):
+        yield "_".join([name, *map(str, index)]), array[:, *index]
+
+
+def columns_by_field(groups: Iterable[dict[str, Array]]) -> dict[str, list[str]]:
+    """Return each field's columns. Points may differ in them, as shapes of two orders do."""
+    found: dict[str, dict[tuple[int, ...], Array]] = {}
+    for fields in groups:
+        for name, array in fields.items():
+            found.setdefault(name, {})[array.shape[1:]] = array
+    return {
+        name: list(
+            dict.fromkeys(
+                column for shape in sorted(arrays) for column, _ in split(name, arrays[shape])
+            )
+        )
+        for name, arrays in found.items()
+    }
+
+
+def check_columns(fields: dict[str, Array], axes: Iterable[str]) -> None:
+    """Refuse fields whose columns would overwrite others, in the trials or in the summary."""
+    own = [column for name, array in fields.items() for column, _ in split(name, array)]
+    summarised = [f"{column}_{statistic}" for column in own for statistic in STATISTICS]
+    for names in ([*axes, "trial", *own], [*axes, *summarised]):
+        for name, count in Counter(names).items():
+            if count > 1:
+                raise ValueError(f"two columns would be named {name!r}: rename the field")
+
+
+def points_table(axes: Sequence[str], points: Sequence[Point]) -> pd.DataFrame:
+    """Return one row per point, with the grid's values."""
+    columns = {name: pd.Series([point.values[name] for point in points]) for name in axes}
+    return pd.DataFrame(columns, index=pd.RangeIndex(len(points)))
+
+
+def stack(groups: Sequence[dict[str, Array]], counts: Sequence[int]) -> dict[str, Array]:
+    """Join the points' trials into columns, with NaN where a point lacks a column."""
+    tables = [
+        (dict(item for field in fields.items() for item in split(*field)), count)
+        for fields, count in zip(groups, counts, strict=True)
+        if count
+    ]
+    return {
+        name: np.concatenate(
+            [table[name] if name in table else np.full(count, np.nan) for table, count in tables]
+        )
+        for names in columns_by_field(groups).values()
+        for name in names
+    }
+
+
+def all_converged(fields: dict[str, Array]) -> Any:
+    """Return for each trial whether all its components converged."""
+    return fields["converged"].all(axis=tuple(range(1, fields["converged"].ndim)))
+
+
+def describe(fields: dict[str, Array], predicted: dict[str, Any]) -> dict[str, float]:
+    """Return the statistics of one point's trials, and the predictions that go with them."""
+    row = {}
+    for name, array in fields.items():
+        if name == "converged":
+            row[name] = all_converged(fields).mean()
+            continue
+        for column, values in split(name, array):
+            with np.errstate(invalid="ignore"):  # an infinite trial
+                # Scaled by a power of two, so that squares neither overflow nor underflow.
+                values = values.astype(np.float64)
+                scale = np.ldexp(0.5, np.frexp(np.abs(values).max())[1])
+                values /= scale
+                deviation = values.std(ddof=1) if len(values) > 1 else np.nan
+                row[f"{column}_mean"] = values.mean() * scale
+                row[f"{column}_sem"] = deviation / np.sqrt(len(values)) * scale
+    return row | {f"{column}_theory": value for column, value in flatten(predicted).items()}
+
+
+def flatten(predicted: dict[str, Any]) -> dict[str, float]:
+    """Return a prediction under the names of the trials' columns."""
+    return {
+        column: values[0]
+        for name, value in predicted.items()
+        for column, values in split(name, np.asarray(value)[None])
+    }
