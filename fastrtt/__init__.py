@@ -1,11 +1,15 @@
 """Fast random tensor theory: fit low-rank structure, predict the result, and simulate it."""
 
-from fastrtt import datasets, random, simulate, theory
+import importlib
+from types import ModuleType
+
+from fastrtt import datasets, kernels, random, simulate, theory
 from fastrtt._algebra import block_matrix, contract, inner, mode_product, norm, outer, unfold
 from fastrtt._decompose import deflate, rank_one, rank_one_batch
 from fastrtt._errors import ConvergenceWarning
 from fastrtt._results import Deflation, RankOne
 from fastrtt._version import __version__
+from fastrtt._warmup import warmup
 
 __all__ = [
     "ConvergenceWarning",
@@ -17,6 +21,7 @@ __all__ = [
     "datasets",
     "deflate",
     "inner",
+    "kernels",
     "mode_product",
     "norm",
     "outer",
@@ -26,4 +31,12 @@ __all__ = [
     "simulate",
     "theory",
     "unfold",
+    "warmup",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """Import the modules that need an extra only when they are asked for."""
+    if name in ("figures", "learn", "study"):
+        return importlib.import_module(f"fastrtt.{name}")
+    raise AttributeError(f"module 'fastrtt' has no attribute {name!r}")

@@ -5,6 +5,7 @@ one signature, is compiled on first use, and is cached on disk.
 """
 
 import hashlib
+import pickle
 from collections.abc import Callable
 from functools import cache, cached_property
 from pathlib import Path
@@ -16,6 +17,7 @@ from llvmlite import binding
 from numba import types
 
 from fastrtt.kernels._inner import OPTIONS, inner
+from fastrtt.kernels._threads import start_threads
 
 __all__ = ["inner"]
 
@@ -63,13 +65,16 @@ class Kernel:
     @cached_property
     def compiled(self) -> Any:
         """The Numba dispatcher, loaded from the cache or compiled now."""
+        if self.options.get("parallel"):
+            start_threads()  # as Numba is about to, but with care for the host's settings
         source = self.function
         named = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
         named.__qualname__ = f"{source.__name__}_{_fingerprint()}"
         options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, **self.options}
         try:
             return numba.njit(self.arguments, cache=True, **options)(named)
-        except (RuntimeError, OSError):  # no writable cache folder, or a full one
+        except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
+            # There is no writable cache folder, or it is full or damaged.
             return numba.njit(self.arguments, **options)(named)
 
 

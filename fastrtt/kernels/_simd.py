@@ -240,6 +240,6 @@ def prefetch(typing: Any, span: Any, places: Any) -> Any:
         for place in cgutils.unpack_tuple(builder, args[1]):
             pointer = builder.gep(builder.extract_value(args[0], 0), [place])
             address = builder.bitcast(pointer, cgutils.voidptr_t)
-            builder.call(hint, [address, _INT(0), _INT(2), _INT(1)])  # to read, second level, data
+            builder.call(hint, [address, _INT(0), _INT(3), _INT(1)])  # to read, any level, data
 
     return types.void(span, places), emit

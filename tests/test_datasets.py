@@ -1,0 +1,63 @@
+import naive
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from fastrtt.datasets import make_spiked_tensor, make_tensor_classes
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("correlation", [0, 0.6, -0.3, 1])
+def test_spiked_tensor_is_signal_plus_scaled_noise(dtype, correlation):
+    betas, options = [30, 20, 10], {"correlation": correlation, "dtype": dtype, "random_state": 0}
+    tensor, factors = make_spiked_tensor(betas, (30, 50, 40), **options)
+    assert tensor.dtype == factors[0].dtype == dtype
+    for factor in factors:
+        assert_allclose(factor.T @ factor, correlation + (1 - correlation) * np.eye(3), atol=1e-6)
+    noise = tensor - np.einsum("r,ir,jr,kr", betas, *factors)
+    assert stats.kstest(noise.ravel() * np.sqrt(120), "norm").pvalue > 1e-3
+    assert_array_equal(tensor, make_spiked_tensor(betas, (30, 50, 40), **options)[0])
+
+
+def test_planted_vectors_are_uniform():
+    draws = [make_spiked_tensor(9, (3, 1), random_state=seed) for seed in range(1000)]
+    assert stats.kstest([vectors[0][0] for _, vectors in draws], "uniform", (-1, 2)).pvalue > 1e-3
+    assert np.mean([naive.contract(*draw) for draw in draws]) == pytest.approx(9, abs=0.06)
+
+
+def test_two_classes_with_opposite_means():
+    samples, labels, means = make_tensor_classes(30, (6, 7), 2001, random_state=0)
+    assert labels.sum() == 1 and 400 < np.sum(labels[:1000] == 1) < 600
+    assert_array_equal(means[0], -means[1])
+    assert_allclose(np.linalg.svd(means[1], compute_uv=False)[:2], [30, 0], atol=1e-12)
+    assert stats.kstest((samples - means[(labels + 1) // 2]).ravel(), "norm").pvalue > 1e-3
+
+
+def test_the_general_model():
+    samples, labels, means = make_tensor_classes(
+        [3, 2], (6, 7), (900, 100), other_norm=5, random_state=0
+    )
+    assert np.sum(labels == -1) == 900
+    assert_allclose(
+        np.linalg.svd(means[1] - means[0], compute_uv=False)[:4], [5, 3, 2, 0], atol=1e-12
+    )
+    assert_allclose(samples[labels == -1].mean(0), means[0], atol=0.15)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: make_spiked_tensor(-1, (3, 3)), "beta"),
+        (lambda: make_spiked_tensor(1e39, (3, 3), dtype="f4"), "too large"),
+        (lambda: make_spiked_tensor([1, 1], (3, 1)), "2 components need"),
+        (lambda: make_spiked_tensor([1, 1, 1], (3, 3), correlation=-0.6), "correlation"),
+        (lambda: make_spiked_tensor(1, (10**9,) * 3), "GB"),
+        (lambda: make_tensor_classes(1, (3, 3), 0), "n must"),
+        (lambda: make_tensor_classes(1, (3, 3), (1, 2, 3)), "two classes"),
+        (lambda: make_tensor_classes(1, (3, 3), 10**15), "GB"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
