@@ -32,6 +32,7 @@ def _positions(ax: Axes, values: list[Any]) -> tuple[np.ndarray, bool]:
     texts = [str(value) for value in values]
     places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
     ax.set_xticks(list(places.values()), list(places), parse_math=False)
+    ax.margins(x=0.15)
     return np.array([places[text] for text in texts], float), False
 
 
