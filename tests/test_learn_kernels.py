@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from fastrtt.kernels import _samples, _split
 from fastrtt.learn import _whiten
+from fastrtt.learn._input import encode_labels
 from fastrtt.learn._moments import class_moments, merge
 
 quick = settings(derandomize=True, deadline=None, max_examples=40)
@@ -20,14 +21,14 @@ def check_kernels(n, width, n_classes, dtype):
     exact, labels = x.astype(float), rng.integers(-1, n_classes, n)
     rows = rng.standard_normal((n_classes, width))
 
-    sums, squares = _samples.class_sums(x.ravel(), labels, rows, 0.5)
-    parts = [exact[labels == k] * 0.5 - rows[k] for k in range(n_classes)]
-    assert_allclose(sums, [part.sum(axis=0) for part in parts], atol=1e-10)
-    assert_allclose(squares, sum((part**2).sum() for part in parts), rtol=1e-12)
+    sums = _samples.class_sums(x.ravel(), labels, rows, 0.5)
+    parts = [exact[labels == k] * 0.5 + rows[k] for k in range(n_classes)]
+    assert_allclose(sums[:-1], np.ravel([part.sum(axis=0) for part in parts]), atol=1e-10)
+    assert_allclose(sums[-1], sum((part**2).sum() for part in parts), rtol=1e-12)
 
-    scores = np.empty((n, n_classes))
-    _samples.scores(x.ravel(), rows, scores)
-    assert_allclose(scores, exact @ rows.T, atol=1e-11)
+    scores = np.zeros((n_classes, n + 2))
+    _samples.add_scores(x.ravel(), rows, scores, 1)
+    assert_allclose(scores, np.pad(rows @ exact.T, [(0, 0), (1, 1)]), atol=1e-11)
 
     centred = np.empty_like(x)
     _samples.centre(x.ravel(), rows[0], centred.ravel())
@@ -43,6 +44,13 @@ def test_serial_kernels(n, width, n_classes, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_kernels_at_a_size_that_threads_share(dtype):
     check_kernels(1003, 301, 3, dtype)
+
+
+@quick
+@given(st.lists(st.integers(-3, 3) | st.sampled_from([-(2**63), 2**63 - 1]), min_size=1))
+def test_labels_are_encoded_as_by_unique(y):
+    found, expected = encode_labels(np.array(y), len(y)), np.unique(y, return_inverse=True)
+    assert [array.tolist() for array in found] == [array.tolist() for array in expected]
 
 
 @quick

@@ -12,7 +12,7 @@ from fastrtt._algebra import outer
 from fastrtt._decompose import components
 from fastrtt._rank import select
 from fastrtt._validation import Array
-from fastrtt.learn._moments import Moments, sum_squares
+from fastrtt.learn._moments import Moments, dot, sum_squares
 
 MAX_RANK = 16
 # Signal outside the components counts when it is this many deviations above what noise gives.
@@ -84,7 +84,7 @@ def _combine(
     overlaps = shrunk(raw, contrast.shape, noise) if found else raw
     remainder, noise_share, all_noise = 0.0, 1.0, flat.size * noise**2
     if open_ended:
-        missed = sum_squares(flat) - all_noise - float(raw @ overlaps)
+        missed = sum_squares(flat) - all_noise - dot(raw, overlaps)
         deviation = all_noise * math.sqrt(2 / flat.size)
         if not found or missed > _SIGNIFICANT * deviation:
             # To the components, signal spread over the whole tensor is just more noise.
@@ -98,8 +98,8 @@ def _combine(
         first, *others = component.vectors
         tensor += outer([first * weight, *others]).reshape(-1)
     # This much of the tensor's inner product with the contrast comes from their shared noise.
-    bias = noise_share * float(kept @ (raw - overlaps)) + remainder * all_noise
-    gain = float(np.einsum("i,i", tensor, flat)) - bias
+    bias = noise_share * dot(kept, raw - overlaps) + remainder * all_noise
+    gain = dot(tensor, flat) - bias
     return Estimate(tensor, gain, kept + remainder * raw, found, remainder)
 
 

@@ -5,7 +5,7 @@ Plain arrays skip scikit-learn's checks, which take longer than a small fit.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from scipy.sparse import issparse
@@ -21,7 +21,7 @@ from fastrtt._validation import (
     as_shape,
     float_dtype,
 )
-from fastrtt.kernels import _samples
+from fastrtt.kernels import _classes, _samples
 
 # A converted block of this many entries is still in cache when it is read.
 _BLOCK_ENTRIES = 2**19
@@ -81,21 +81,19 @@ def encode_labels(y: Any, n_samples: int | None, name: str = "y") -> tuple[Array
     """Return the sorted classes, and each label's index among them."""
     if y is None:
         raise ValueError("a classifier requires y to be passed, but the target y is None")
-    if np.ma.is_masked(y):
-        raise ValueError(f"{name} has masked labels; drop those samples first")
     if type(y) is not np.ndarray or y.ndim != 1:
+        if np.ma.is_masked(y):
+            raise ValueError(f"{name} has masked labels; drop those samples first")
         y = column_or_1d(y, warn=True)
     if n_samples not in (None, len(y)):
         raise ValueError(f"y must have one label for each of {n_samples} samples, got {len(y)}")
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise ValueError(f"{name} must be finite, but it contains NaN or infinity")
-    if y.dtype.kind in "iu" and y.size:
-        least, most = int(y.min()), int(y.max())
-        if most - least <= 4 * len(y) and most < 2**62:  # counting is much faster than sorting
-            offsets = np.subtract(y, least, dtype=np.intp)
-            present = np.bincount(offsets) > 0
-            classes = (present.nonzero()[0] + least).astype(y.dtype)
-            return classes, (present.cumsum() - 1)[offsets]
+    if y.size and y.dtype.kind in "biu" and (y.dtype.kind == "i" or y.itemsize < 8):
+        labels, members = np.empty(y.size, np.int64), np.empty(y.size, np.int64)
+        # Counting is much faster than sorting.
+        if count := _classes.encode.compiled(np.ascontiguousarray(y, np.int64), labels, members):
+            return y[members[:count]], labels
     if y.dtype.kind not in "biuU":
         check_classification_targets(y)
     return np.unique(y, return_inverse=True)
@@ -165,20 +163,17 @@ def largest_entry(X: Array) -> float:
     return largest
 
 
-def _refuse_scores(X: Array) -> NoReturn:
-    raise ValueError(
-        f"X must be on the scale of the training samples, got entries up to {largest_entry(X):g}, "
-        "whose scores overflow"
-    )
-
-
-def project(X: Array, weights: Array) -> Array:
-    """Return the inner product of each sample with each weight tensor, in one pass."""
+def linear_scores(X: Array, weights: Array, intercept: Array) -> Array:
+    """Return ⟨weights[k], sample i⟩ + intercept[k] at [k, i], in one pass."""
     matrix = np.ascontiguousarray(weights, FLOAT64).reshape(len(weights), X.size // len(X))
-    scores = np.empty((len(X), len(matrix)))
+    scores = np.zeros((len(matrix), len(X)))
     for rows, block in flat_blocks(X):
-        _samples.scores(block, matrix, scores[rows])
+        _samples.add_scores(block, matrix, scores, rows.start)
     # A NaN or an infinity spoils its sample's score even where the weight is 0.
-    if not np.isfinite(scores).all():
-        _refuse_scores(X)
+    if np.count_nonzero(np.isfinite(scores)) < scores.size:
+        raise ValueError(
+            f"X must be on the scale of the training samples, got entries up to "
+            f"{largest_entry(X):g}, whose scores overflow"
+        )
+    scores += intercept[:, None]
     return scores

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastrtt._validation import Array
-from fastrtt.learn._input import further_samples, project
+from fastrtt.learn._input import further_samples, linear_scores
 
 
 class Components(NamedTuple):
@@ -34,9 +34,8 @@ class TensorEstimator(BaseEstimator):
         """Return ⟨coef_[k], sample⟩ + intercept_[k], with one row for each sample."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        scores = project(further_samples(self, X, self.coef_.shape[1:]), self.coef_)
-        scores += self.intercept_
-        return scores
+        samples = further_samples(self, X, self.coef_.shape[1:])
+        return linear_scores(samples, self.coef_, self.intercept_).T
 
     def _set_weights(self, rows: Array, intercept: Array, shape: tuple[int, ...]) -> None:
         self.coef_ = np.ascontiguousarray(rows).reshape(len(rows), *shape)

@@ -1,17 +1,19 @@
 """Class means and the scatter around them: all that the classifiers keep of their samples."""
 
-import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from fastrtt._validation import Array
-from fastrtt.kernels import _samples
+from fastrtt.kernels import _classes, _samples
 from fastrtt.learn._input import flat_blocks, gather, largest_entry, row_slices
 
-# Sums of squares between these are safe from overflow and underflow in all that follows.
-_SAFE_SQUARES = 1e-150, 1e150
+# A sum of squares under this is safe from overflow in all that follows.
+_SAFE_SQUARES = 1e150
+# Infinities of both signs may meet in the sums, and are reported once the pass is over.
+_add = np.errstate(invalid="ignore", over="ignore")(lambda a, b: a + b)
 
 
 class Moments(NamedTuple):
@@ -28,12 +30,12 @@ class Moments(NamedTuple):
     @property
     def freedom(self) -> int:
         """The number of independent residual tensors."""
-        return int(self.counts.sum()) - int(np.count_nonzero(self.counts))
+        return sum(count - 1 for count in self.counts.tolist() if count)
 
     @property
     def pooled(self) -> Array:
         """The mean of all samples."""
-        return np.einsum("k,kj", self.counts / self.counts.sum(), self.means)
+        return np.einsum("k,kj", self.counts / sum(self.counts.tolist()), self.means)
 
     def rescaled(self, scale: float) -> "Moments":
         """Return the same moments at a scale that is no larger."""
@@ -41,45 +43,32 @@ class Moments(NamedTuple):
         return Moments(self.counts, self.means * ratio, self.squares * ratio * ratio, scale)
 
 
+def dot(a: Array, b: Array) -> float:
+    """Return an inner product without BLAS, whose threads would then spin against Numba's."""
+    return float(_classes.product.compiled(a.ravel(), b.ravel()))
+
+
 def sum_squares(array: Array) -> float:
-    """Return the squared norm without BLAS, whose threads would then spin against Numba's."""
-    flat = array.reshape(-1)
-    return float(np.einsum("i,i", flat, flat))
+    """Return the squared norm."""
+    return dot(array, array)
 
 
-def _scale_for(largest: float) -> float:
-    return math.ldexp(1.0, -max(math.frexp(largest)[1], -1000)) if largest else 2.0**1000
+def class_moments(X: Array, labels: Array, n_classes: int, largest: float | None = None) -> Moments:
+    """Measure the samples whose label is not −1, in one pass. Refuse NaN and infinity.
 
-
-def _sums(X: Array, labels: Array, origins: Array, scale: float) -> tuple[Array, float]:
-    sums, squares = np.zeros(origins.shape), 0.0
-    for rows, block in flat_blocks(X):
-        more_sums, more_squares = _samples.class_sums(block, labels[rows], origins, scale)
-        sums += more_sums
-        squares += more_squares
-    return sums, squares
-
-
-def class_moments(X: Array, labels: Array, n_classes: int) -> Moments:
-    """Measure the samples whose label is not −1, in one pass. Refuse NaN and infinity."""
-    counts = np.bincount(labels + 1, minlength=n_classes + 1)[1:]
+    `largest` is the largest size of an entry, if that is known.
+    """
+    counts, members = np.empty(n_classes, np.int64), np.empty(n_classes, np.int64)
+    _classes.tally.compiled(labels, counts, members)
     # Measuring from a member of each class keeps a large offset out of the squares.
-    members = np.full(n_classes + 1, labels.argmax())
-    members[labels] = np.arange(len(labels))
-    origins = gather(X, members[:-1])
-    largest = max(float(origins.max()), -float(origins.min()))
-    scale = _scale_for(largest) if 0 < largest < math.inf else 1.0
-    with np.errstate(invalid="ignore", over="ignore"):
-        sums, squares = _sums(X, labels, origins * scale, scale)
-    if not (squares < _SAFE_SQUARES[1] and (largest > 0 or squares > _SAFE_SQUARES[0])):
-        scale = _scale_for(largest_entry(X))
-        sums, squares = _sums(X, labels, origins * scale, scale)
-    shifts = sums / np.maximum(counts, 1)[:, None]
-    squares -= float(np.einsum("kj,kj", sums, shifts))
-    origins *= scale
-    origins += shifts
-    origins[counts == 0] = 0
-    return Moments(counts, origins, max(squares, 0.0), scale)
+    shifts = gather(X, members)
+    flat = shifts.reshape(-1)
+    scale = _classes.make_shifts.compiled(flat, largest or 0.0)
+    blocks = flat_blocks(X)
+    sums = reduce(_add, (_samples.class_sums(x, labels[rows], shifts, scale) for rows, x in blocks))
+    if largest is None and not sums[-1] < _SAFE_SQUARES:  # the members were no guide to the rest
+        return class_moments(X, labels, n_classes, largest_entry(X))
+    return Moments(counts, shifts, _classes.finish_means.compiled(sums, counts, flat), scale)
 
 
 def merge(first: Moments, second: Moments) -> Moments:
