@@ -27,7 +27,7 @@ def check_kernels(n, width, n_classes, dtype):
     assert_allclose(sums[-1], sum((part**2).sum() for part in parts), rtol=1e-12)
 
     scores = np.zeros((n_classes, n + 2))
-    _samples.add_scores(x.ravel(), rows, scores, 1)
+    _samples.score_rows(x.ravel(), rows, scores, 1)
     assert_allclose(scores, np.pad(rows @ exact.T, [(0, 0), (1, 1)]), atol=1e-11)
 
     centred = np.empty_like(x)

@@ -16,7 +16,9 @@ from fastrtt.kernels._blocks import AHEAD, L1, L3, add_row_dots
 from fastrtt.kernels._compile import INTEGERS, NUMBERS, Kernel, inner, readable
 from fastrtt.kernels._machine import threads_for
 from fastrtt.kernels._memory import Span, clear, cut, keep_alive, skip, span_of
-from fastrtt.kernels._simd import LANES, load, prefetch, store, sums, zeros
+from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
+
+_RECORD = 5
 
 
 @inner
@@ -27,61 +29,84 @@ def _share(n_rows: int, part: int, parts: int) -> tuple[int, int]:
 
 
 @inner
-def _add_four(x: Span, starts: Span, origin: Span, scale: float, total: Span, ahead: int) -> float:
-    """Add scale × row + origin to `total` for four rows, and return the sum of their squares."""
-    r0, r1, r2, r3 = starts[0], starts[1], starts[2], starts[3]
+def _group_rows(labels: Span, width: int, queues: Span, groups: Span) -> int:
+    """Fill `groups` with records of a label and where four rows of it start. Return their number.
+
+    The rows left over stay in `queues`, which has a count and four starts for each class.
+    """
+    clear(queues)
+    n_groups = 0
+    for row in range(len(labels)):
+        if labels[row] >= 0:
+            queue = cut(queues, _RECORD * labels[row], _RECORD)
+            queue[0] += 1
+            queue[queue[0]] = row * width
+            if queue[0] == 4:
+                group = skip(groups, _RECORD * n_groups)
+                group[0], group[1], group[2] = labels[row], queue[1], queue[2]
+                group[3], group[4], queue[0] = queue[3], queue[4], 0
+                n_groups += 1
+    return n_groups
+
+
+@inner
+def _add_group(
+    x: Span, group: Span, later: Span, ahead: int, shift: Span, scale: float, total: Span
+) -> float:
+    """Add scale × row + shift to `total` for four rows, and return the sum of their squares.
+
+    Unless `ahead` is negative, the rows of the group `later` are prefetched from there on.
+    """
+    r0, r1, r2, r3 = group[1], group[2], group[3], group[4]
+    coming = later[1] + ahead, later[2] + ahead, later[3] + ahead, later[4] + ahead
     squares, j = zeros(float64), 0
     while j < len(total):
         left = len(total) - j
-        shift = load(origin, j, left)
-        a, b = scale * load(x, r0 + j, left) + shift, scale * load(x, r1 + j, left) + shift
-        c, d = scale * load(x, r2 + j, left) + shift, scale * load(x, r3 + j, left) + shift
+        s = load(shift, j, left)
+        a, b = scale * load(x, r0 + j, left) + s, scale * load(x, r1 + j, left) + s
+        c, d = scale * load(x, r2 + j, left) + s, scale * load(x, r3 + j, left) + s
         store(total, j, left, load(total, j, left) + ((a + b) + (c + d)))
         squares += (a * a + b * b) + (c * c + d * d)
-        if ahead:
-            prefetch(skip(x, j), (r0 + ahead, r1 + ahead, r2 + ahead, r3 + ahead))
+        if ahead >= 0:
+            prefetch(skip(x, j), coming)
         j += LANES
-    return sums((squares,))[0]
+    return float(sums((squares,))[0])
 
 
 @inner
 def _sum_classes(x: Any, labels: Any, shifts: Any, scale: float, out: Any, part: int) -> None:
     """Fill out[part] with each class's sum of scale × row + shifts[class], then their squares' sum.
 
-    Rows with a negative label are skipped. The others wait until their class has four, so that
-    its shift and sums are read a quarter as often.
+    Rows with a negative label are skipped. The others go in fours of one class, so that its
+    shift and sums are read a quarter as often.
     """
     n_classes, width = shifts.shape
     first, n_rows = _share(labels.size, part, len(out))
-    entries, origins = span_of(x), span_of(shifts)
-    totals = cut(span_of(out), np.int64(part) * out.shape[1], out.shape[1])
-    queues = np.empty(5 * n_classes, np.int64)  # for each class, a count and four starts
-    clear(span_of(queues))
-    clear(totals)
-    squares, quarter, ahead = 0.0, n_rows >> 2, AHEAD if x.size > L3 else 0
-    for step in range(n_rows):
-        # Memory serves four streams faster than one.
-        row = first + ((step & 3) * quarter + (step >> 2) if step < 4 * quarter else step)
-        label = span_of(labels)[row]
-        if label >= 0:
-            queue = skip(span_of(queues), 5 * label)
-            queue[0] += 1
-            queue[queue[0]] = row * width
-            if queue[0] == 4:
-                queue[0] = 0
-                origin, total = skip(origins, label * width), cut(totals, label * width, width)
-                squares += _add_four(entries, skip(queue, 1), origin, scale, total, ahead)
+    rows, totals = skip(span_of(x), first * width), skip(span_of(out), part * out.shape[1])
+    clear(cut(totals, 0, out.shape[1]))
+    records = np.empty(_RECORD * (n_classes + n_rows // 4), np.int64)
+    queues = cut(span_of(records), 0, _RECORD * n_classes)
+    groups = skip(span_of(records), len(queues))
+    n_groups = _group_rows(cut(span_of(labels), first, n_rows), width, queues, groups)
+    # A long row prefetches its own entries, and a short one those of a later group.
+    lead, ahead = (0, AHEAD) if width > 2 * L1 else (1 + 2 * AHEAD // width, 0)
+    ahead, squares = ahead if x.size > L3 else -1, 0.0
+    for index in range(n_groups):
+        group = skip(groups, _RECORD * index)
+        later = skip(groups, _RECORD * min(index + lead, n_groups - 1))
+        shift, total = skip(span_of(shifts), group[0] * width), cut(totals, group[0] * width, width)
+        squares += _add_group(rows, group, later, ahead, shift, scale, total)
     for label in range(n_classes):
-        origin, total = skip(origins, label * width), skip(totals, label * width)
-        queue = skip(span_of(queues), 5 * label)
+        shift, total = skip(span_of(shifts), label * width), skip(totals, label * width)
+        queue = skip(queues, _RECORD * label)
         for place in range(queue[0]):
-            source = skip(entries, queue[place + 1])
+            row = skip(rows, queue[place + 1])
             for j in range(width):
-                shifted = scale * source[j] + origin[j]
+                shifted = scale * row[j] + shift[j]
                 total[j] += shifted
                 squares += shifted * shifted
-    totals[n_classes * width] = squares
-    keep_alive(queues)
+    totals[shifts.size] = squares
+    keep_alive(records)
 
 
 def _sums_serial(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> None:
@@ -90,23 +115,59 @@ def _sums_serial(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> No
 
 def _sums_parallel(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> None:
     for part in numba.prange(len(out)):
-        _sum_classes(x, labels, shifts, scale, out, part)
+        _sum_classes(x, labels, shifts, scale, out, np.int64(part))
+
+
+@inner
+def _accumulate(totals: Any, values: Any, w: Vector) -> Any:
+    (s0, s1, s2, s3), (a, b, c, d) = totals, values
+    return s0 + a * w, s1 + b * w, s2 + c * w, s3 + d * w
+
+
+@inner
+def _score_tile(rows: Span, starts: Any, weights: Span, width: int, ahead: int) -> Any:
+    """Return the inner products of four rows with each of the first three weights.
+
+    If there are fewer weights, the last is repeated.
+    """
+    r0, r1, r2, r3 = starts
+    second, third = min(width, len(weights) - width), min(2 * width, len(weights) - width)
+    zero, j = zeros(float64), 0
+    s = t = u = zero, zero, zero, zero
+    while j < width:
+        left = width - j
+        a, b = load(rows, r0 + j, left), load(rows, r1 + j, left)
+        values = a, b, load(rows, r2 + j, left), load(rows, r3 + j, left)
+        s = _accumulate(s, values, load(weights, j, left))
+        t = _accumulate(t, values, load(weights, second + j, left))
+        u = _accumulate(u, values, load(weights, third + j, left))
+        if ahead:
+            prefetch(skip(rows, j), (r0 + ahead, r1 + ahead, r2 + ahead, r3 + ahead))
+        j += LANES
+    return sums(s), sums(t), sums(u)
 
 
 @inner
 def _score_rows(x: Any, weights: Any, out: Any, offset: int, part: int, parts: int) -> None:
-    """Add ⟨row i, weights[k]⟩ to out[k, offset + i], for one part of the rows."""
+    """Set out[k, offset + i], which starts at 0, to ⟨row i, weights[k]⟩ for one part of the rows."""
     n_weights, width = weights.shape
-    start, n_rows = _share(x.size // width, part, parts)
-    stop, ahead = start + n_rows, AHEAD if x.size > L3 else 0
-    # Several weights take turns on a block of rows, which stays in cache.
-    step = n_rows if n_weights == 1 else 4 * max(L1 // (2 * width), 1)
-    while start < stop:
-        block, count = skip(span_of(x), start * width), min(step, stop - start)
-        for k in range(n_weights):
-            scores = cut(span_of(out), k * out.shape[1] + offset + start, count)
-            add_row_dots(block, width, cut(span_of(weights), k * width, width), scores, ahead)
-        start += count
+    first, n_rows = _share(x.size // width, part, parts)
+    rows, scores = skip(span_of(x), first * width), skip(span_of(out), offset + first)
+    ahead = AHEAD if x.size > L3 else 0
+    if n_weights == 1:
+        add_row_dots(rows, width, span_of(weights), cut(scores, 0, n_rows), ahead)
+        return
+    quarter, last = (n_rows + 3) >> 2, n_rows - 1
+    for i in range(quarter):
+        at = i, min(i + quarter, last), min(i + 2 * quarter, last), min(i + 3 * quarter, last)
+        starts = at[0] * width, at[1] * width, at[2] * width, at[3] * width
+        for k in range(0, n_weights, 3):  # the rows stay in cache after the first tile
+            tile = _score_tile(
+                rows, starts, skip(span_of(weights), k * width), width, ahead * (k == 0)
+            )
+            for m in range(min(3, n_weights - k)):
+                for r in range(4):
+                    scores[(k + m) * out.shape[1] + at[r]] = tile[m][r]
 
 
 def _scores_serial(x: Any, weights: Any, out: Any, offset: int) -> None:
@@ -173,8 +234,8 @@ def class_sums(x: Array, labels: Array, shifts: Array, scale: float) -> Array:
     return out.sum(axis=0) if parts > 1 else out[0]
 
 
-def add_scores(x: Array, weights: Array, out: Array, offset: int) -> None:
-    """Add the inner product of row i with weights[k] to out[k, offset + i]."""
+def score_rows(x: Array, weights: Array, out: Array, offset: int) -> None:
+    """Set out[k, offset + i], which must be 0, to the inner product of row i and weights[k]."""
     if (parts := threads_for(x.size * len(weights))) > 1:
         _SCORES_PARALLEL[x.itemsize].compiled(x, weights, out, offset, parts)
     else:

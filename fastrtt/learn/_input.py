@@ -168,7 +168,7 @@ def linear_scores(X: Array, weights: Array, intercept: Array) -> Array:
     matrix = np.ascontiguousarray(weights, FLOAT64).reshape(len(weights), X.size // len(X))
     scores = np.zeros((len(matrix), len(X)))
     for rows, block in flat_blocks(X):
-        _samples.add_scores(block, matrix, scores, rows.start)
+        _samples.score_rows(block, matrix, scores, rows.start)
     # A NaN or an infinity spoils its sample's score even where the weight is 0.
     if np.count_nonzero(np.isfinite(scores)) < scores.size:
         raise ValueError(
