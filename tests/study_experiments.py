@@ -74,3 +74,12 @@ def threads(scale, *, n_trials, random_state):
         "numba": [numba.get_num_threads()] * n_trials,
         "blas": [max(blas, default=1)] * n_trials,
     }
+
+
+def flaky(scale, *, n_trials, random_state, fault):
+    """Fail once if the file `fault` exists."""
+    try:
+        os.unlink(fault)
+    except FileNotFoundError:
+        return draws(scale, n_trials=n_trials, random_state=random_state)
+    raise MemoryError

@@ -73,7 +73,7 @@ def embeddings(seed: int) -> Drawing:
         for sign, (colour, name) in CLASSES.items():
             ax.scatter(*(v[labels == sign] for v in (first, second)), 9, colour, label=name)
         for sign in CLASSES:
-            name = "95% of a class, by the theory" if sign > 0 else None
+            name = "95% of a class, by the theory" if sign > 0 else "_unlisted"
             size = 2 * radius * spread, 2 * radius
             ax.add_patch(Ellipse((sign * alignment, 0), *size, fill=False, lw=1.3, label=name))
         title = _title(method, first * labels, error)

@@ -29,22 +29,24 @@ def as_experiment(function: Any, axes: Iterable[str], fixed: dict[str, Any]) -> 
     if not callable(function):
         raise TypeError(f"experiment must be a function such as simulate.spike, got {function!r}")
     varied = dict.fromkeys(axes)
-    for name in fixed:
-        if name in varied or name == "first_trial":
-            raise ValueError(f"{name} cannot be a fixed argument: the study varies it")
     if isinstance(function, functools.partial) and not function.args:
         bound = {name: value for name, value in function.keywords.items() if name not in varied}
         function, fixed = function.func, bound | fixed
+    for name in fixed:
+        if name in varied or name in ("n_trials", "random_state", "first_trial"):
+            raise ValueError(f"{name} cannot be a fixed argument: the study varies it")
     name = getattr(function, "__name__", type(function).__name__)
     if getattr(simulate, name, None) is function:
         name = f"{SIMULATE}.{name}"
     signature = inspect.signature(function)
+    takes_first_trial = "first_trial" in signature.parameters
+    passed = [*varied, *fixed, "n_trials", "random_state", *["first_trial"] * takes_first_trial]
     try:
-        signature.bind(**varied, **fixed, n_trials=1, random_state=0)
+        signature.bind(**dict.fromkeys(passed))
     except TypeError as error:
-        names = ", ".join([*varied, *fixed, "n_trials", "random_state"])
+        names = ", ".join(passed)
         raise TypeError(f"experiment {name} must take the arguments {names}: {error}") from None
-    return Experiment(function, fixed, name, "first_trial" in signature.parameters)
+    return Experiment(function, fixed, name, takes_first_trial)
 
 
 def default_keys(experiment: Experiment) -> dict[str, str]:

@@ -25,6 +25,7 @@ from fastrtt.study._experiment import Experiment
 from fastrtt.study._grid import Point
 
 BLOCK_SECONDS = 1.0
+MAX_BLOCK_SECONDS = 60.0  # for a block that is lengthened to keep all threads busy
 BLOCK_BYTES = 2**24
 # A few quick trials say little about the rest, so blocks grow by at most this factor.
 GROWTH = 32
@@ -75,8 +76,7 @@ class Plan:
             raise StopIteration
         backlog = self._turns.popleft()
         gap = backlog.gaps.popleft()
-        size = backlog.size + -backlog.size % self._multiple
-        stop = min(self._round(gap.start + size), gap.stop)
+        stop = min(self._round(gap.start + backlog.size), gap.stop)
         if stop < gap.stop:
             backlog.gaps.appendleft(range(stop, gap.stop))
         if backlog.gaps:
@@ -96,6 +96,8 @@ class Plan:
         n_bytes = sum(array.nbytes for array in fields.values())
         shrink = max(outcome.seconds / BLOCK_SECONDS, n_bytes / BLOCK_BYTES, 1 / GROWTH)
         backlog.size = max(int(len(trials) / shrink), 1)
+        if self._multiple * backlog.trial_seconds < MAX_BLOCK_SECONDS:
+            backlog.size += -backlog.size % self._multiple
 
     def time_left(self, elapsed: float) -> float | None:
         """Estimate the seconds to go from each point's own cost, once all have been timed."""
@@ -163,7 +165,7 @@ class Runner:
                     except Exception as error:
                         result, failed = error, True
                     yield task, result
-                if failed:  # blocks that are already running still finish, and are kept
+                if failed:  # a pool's running blocks cannot be cancelled, so wait and keep them
                     flying = {
                         future: task for future, task in flying.items() if not future.cancel()
                     }
