@@ -1,0 +1,1 @@
+"""Benchmarks: one list of cases behind asv, pytest-benchmark and the comparison."""

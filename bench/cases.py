@@ -1,0 +1,126 @@
+"""The one list of cases. Shapes are drawn from a seed, so a new seed gives untuned ones."""
+
+import math
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+ENTRIES = {"small": 1e4, "medium": 1e6, "large": 2.5e7, "huge": 2.5e8}
+
+
+@dataclass(frozen=True)
+class Case:
+    job: str
+    size: str
+    shape: tuple[int, ...] = ()
+    n: int = 0  # samples, values, trials or tensors
+    mode: int | None = None
+    dtype: str = "float64"
+    order: str = "C"
+    near: bool = False  # just above the threshold, where iteration is slow
+    threads: int = 0  # 0 for all
+    data: str = ""  # a real tensor of TensorLy's
+
+    @property
+    def label(self):
+        words = ["×".join(map(str, self.shape))] if self.shape else []
+        for field in fields(self)[3:]:
+            value = getattr(self, field.name)
+            if value != field.default:
+                words.append(value if isinstance(value, str) else f"{field.name}={value}")
+        return " ".join(words).replace("near=True", "near threshold")
+
+    @property
+    def beta(self):
+        """Twice the threshold of a spectral start and at least 2, or 1.25 times it if `near`."""
+        unfolding = math.prod(self.shape) ** 0.25 / math.sqrt(sum(self.shape))
+        local = 0 if len(self.shape) == 2 else 1.15
+        return 1.25 * max(unfolding, local) if self.near else max(2.0, 2 * unfolding)
+
+
+def even_shape(rng, entries, order):
+    """Odd sizes within a factor of two of each other, with about this many entries."""
+    spread = rng.uniform(-0.3, 0.3, order)
+    return tuple(int(entries ** (1 / order) * math.exp(x)) | 1 for x in spread - spread.mean())
+
+
+def shapes(rng, entries):
+    """Orders 2 to 6; then a tiny first mode, a tiny last mode and a long sample mode."""
+    tiny, sample = int(rng.integers(2, 5)), even_shape(rng, entries**0.4, 2)
+    return [
+        *(even_shape(rng, entries, order) for order in range(2, 7)),
+        (tiny, *even_shape(rng, entries / tiny, 2)),
+        (*even_shape(rng, entries / tiny, 2), tiny),
+        (int(entries / math.prod(sample)) | 1, *sample)[:: rng.choice([1, -1])],
+    ]
+
+
+def _tensor_cases(rng):
+    for size in ("small", "medium", "large"):
+        drawn = shapes(rng, ENTRIES[size])
+        plain = [Case("rank_one", size, shape) for shape in drawn]
+        varied = [replace(plain[j], dtype="float32") for j in (1, 2)]
+        varied += [replace(plain[1], order="F"), replace(plain[1], threads=1)]
+        for case in plain + varied:
+            yield from (replace(case, job="contract", mode=j) for j in range(len(case.shape)))
+        yield from plain + varied
+        yield from (replace(plain[j], near=True) for j in (1, 2))
+        yield from (replace(case, job="deflate") for case in plain)
+        for job in ("power", "deflate_auto", "mode_product", "inner", "norm", "outer", "unfold"):
+            yield replace(plain[1], job=job)
+        yield from (replace(plain[1], job=job) for job in ("block_matrix", "make_spiked_tensor"))
+    for name in ("indian_pines", "kinetic"):
+        yield from (Case(job, "medium", data=name) for job in ("rank_one", "deflate"))
+    huge = even_shape(rng, ENTRIES["huge"], 3)
+    yield from (Case("contract", "huge", huge, mode=mode) for mode in range(3))
+    yield Case("rank_one", "huge", huge)
+    yield Case("rank_one_batch", "small", (8, 8, 8), n=100)
+    yield Case("rank_one_batch", "large", even_shape(rng, 1e4, 3), n=2500)
+
+
+def _theory_cases(rng):
+    for size, n in [("small", 1), ("small", 100), ("medium", 10**4), ("large", 10**6)]:
+        yield from (Case("theory_spike", size, even_shape(rng, 1e6, k), n) for k in (2, 3, 6))
+        yield Case("theory_spike", size, even_shape(rng, 1e4, 3), n, near=True)
+    for size, n in [("small", 1), ("medium", 1000)]:
+        for job in ("theory_laws", "theory_inverses", "theory_density", "samples_needed"):
+            yield Case(job, size, (15, 30, 20), n)
+
+
+def _simulation_cases(rng):
+    for size in ("small", "medium", "large"):
+        for dtype in ("float64", "float32"):
+            yield Case("normals", size, n=int(ENTRIES[size]) + 1, dtype=dtype)
+    for size, entries, n in [("small", 1e4, 200), ("medium", 1e6, 8), ("large", 1e7, 2)]:
+        yield from (Case("dense_trials", size, shape, n) for shape in shapes(rng, entries))
+    yield Case("dense_trials", "small", (15, 30, 20), 100, near=True)
+    yield from (Case("free_trials", "large", shape, 2) for shape in shapes(rng, 1e7))
+    for size, scale in [("small", 10**3), ("large", 10**9)]:
+        yield Case("free_scaling", size, (scale,) * 3, 1000)
+    for size, n in [("small", 100), ("large", 10**5)]:
+        yield from (Case(job, size, (15, 30, 20), n) for job in ("ridge_twins", "cluster_twins"))
+    for size, n in [("small", 10**3), ("medium", 10**5), ("huge", 10**6)]:
+        yield Case("study", size, (8, 8, 8), n)
+
+
+def _learning_cases(rng):
+    for size, n, entries in [
+        ("small", 100, 1e3),
+        ("medium", 100, 1e4),
+        ("medium", 1000, 1e4),
+        ("large", 10**4, 3e3),
+        ("large", 10**5, 3e2),
+    ]:
+        for order in (2, 3):
+            shape = even_shape(rng, entries, order)
+            yield from (Case(job, size, shape, n) for job in ("classify", "cluster"))
+        yield Case("make_tensor_classes", size, shape, n)
+    yield Case("classify", "large", even_shape(rng, 3e3, 3), 10**4, dtype="float32")
+    yield Case("classify_cv", "small", (8, 8), 100)
+    yield Case("classify_cv", "medium", (15, 30, 20), 1000)
+
+
+def all_cases(seed=0):
+    rng = np.random.default_rng(seed)
+    groups = _tensor_cases, _theory_cases, _simulation_cases, _learning_cases
+    return [case for group in groups for case in group(rng)]

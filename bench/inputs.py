@@ -1,0 +1,62 @@
+"""The data of each case. It is made with NumPy alone, so no contestant starts another's threads."""
+
+import math
+from dataclasses import replace
+from functools import lru_cache, reduce
+
+import numpy as np
+
+RANK = 3
+
+
+def _directions(shape, rng):
+    return [v / np.linalg.norm(v) for v in map(rng.standard_normal, shape)]
+
+
+@lru_cache(maxsize=1)
+def _spiked(case, rank):
+    if case.data:
+        from tensorly import datasets
+
+        return np.array(getattr(datasets, f"load_{case.data}")().tensor, float, order="C"), None
+    rng = np.random.Generator(np.random.SFC64(0))
+    tensor = rng.standard_normal(case.shape, case.dtype)
+    tensor *= sum(case.shape) ** -0.5
+    for index in range(rank):
+        vectors = [v.astype(case.dtype) for v in _directions(case.shape, rng)]
+        tensor += reduce(np.multiply.outer, vectors, case.beta * (1 + index / 4))
+    return np.asarray(tensor, order=case.order), vectors
+
+
+def spiked(case):
+    """Return the tensor and the vectors of one spike. Deflation gets three spikes."""
+    return _spiked(replace(case, job="", mode=None), RANK if "deflate" in case.job else 1)
+
+
+def class_norm(case):
+    """A distance between the classes that tensor clustering can find."""
+    return 2 * (math.prod(case.shape) / case.n) ** 0.25 + 2
+
+
+def classes(case):
+    rng = np.random.Generator(np.random.SFC64(0))
+    mean = class_norm(case) * reduce(np.multiply.outer, _directions(case.shape, rng))
+    samples = rng.standard_normal((case.n, *case.shape), case.dtype)
+    samples[::2] += mean
+    samples[1::2] -= mean
+    return samples, np.arange(case.n) % 2
+
+
+def betas(case):
+    """Signal-to-noise ratios above the local threshold of any shape, or just above a cube's."""
+    return np.linspace(1.16, 1.3, case.n) if case.near else np.linspace(1.6, 5, case.n)
+
+
+def trial_beta(case):
+    """A planted start needs only the local threshold, so those trials all have β = 2."""
+    return 2.0 if case.job.startswith("free") else case.beta
+
+
+def repeats(case):
+    """How many times a rival's work our call does: two tensor-free trials are too few to time."""
+    return 16 if case.job == "free_trials" else 1

@@ -1,0 +1,135 @@
+"""fastrtt's entry for each job: a function of the case that returns the call to time.
+
+Where there are rivals, the call returns an answer that theirs must match.
+"""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import fastrtt
+from fastrtt import simulate, theory
+
+from . import inputs
+
+
+def contract(case):
+    tensor, vectors = inputs.spiked(case)
+    vectors = [None if j == case.mode else v for j, v in enumerate(vectors)]
+    return lambda: fastrtt.contract(tensor, vectors)
+
+
+def _on_tensor(function):
+    def entry(case):
+        tensor, vectors = inputs.spiked(case)
+        return lambda: function(tensor, vectors)
+
+    return entry
+
+
+rank_one = _on_tensor(lambda tensor, _: fastrtt.rank_one(tensor).weight)
+power = _on_tensor(lambda tensor, _: fastrtt.rank_one(tensor, method="power").weight)
+deflate = _on_tensor(lambda tensor, _: fastrtt.deflate(tensor, inputs.RANK).weights)
+deflate_auto = _on_tensor(lambda tensor, _: fastrtt.deflate(tensor, "auto").weights)
+mode_product = _on_tensor(lambda t, v: fastrtt.mode_product(t, np.eye(8, v[1].size), 1))
+inner = _on_tensor(lambda tensor, _: fastrtt.inner(tensor, tensor))
+norm = _on_tensor(lambda tensor, _: fastrtt.norm(tensor))
+read = norm  # one pass with almost no arithmetic: the measure of memory bandwidth
+outer = _on_tensor(lambda _, vectors: fastrtt.outer(vectors))
+unfold = _on_tensor(lambda tensor, _: fastrtt.unfold(tensor, 1))
+block_matrix = _on_tensor(fastrtt.block_matrix)
+
+
+def rank_one_batch(case):
+    stack = np.repeat(inputs.spiked(case)[0][None], case.n, axis=0)
+    return lambda: fastrtt.rank_one_batch(stack).weight
+
+
+def make_spiked_tensor(case):
+    return lambda: fastrtt.datasets.make_spiked_tensor(case.beta, case.shape, random_state=0)[0]
+
+
+def make_tensor_classes(case):
+    return lambda: fastrtt.datasets.make_tensor_classes(2, case.shape, case.n, random_state=0)[0]
+
+
+def _on_betas(function):
+    def entry(case):
+        betas = inputs.betas(case)
+        betas = float(betas[0]) if case.n == 1 else betas
+        return lambda: function(betas, case.shape)
+
+    return entry
+
+
+_LAWS = theory.ridge, theory.tensor_ridge, theory.linear_clustering, theory.tensor_clustering
+theory_spike = _on_betas(lambda beta, shape: theory.spike(beta, shape).singular_value)
+theory_laws = _on_betas(lambda norm, shape: [law(norm, shape, 200).error for law in _LAWS])
+theory_inverses = _on_betas(
+    lambda z, shape: [
+        theory.estimate_snr(z, shape),
+        theory.shrink(z, shape),
+        theory.f(z + 1, 2, shape),
+    ]
+)
+theory_density = _on_betas(
+    lambda x, shape: [theory.density(x - 3, shape), theory.stieltjes(x + 1j, shape)]
+)
+samples_needed = _on_betas(lambda norm, shape: theory.samples_needed(0.1, norm, shape))
+
+
+def normals(case):
+    out = np.empty(case.n, case.dtype)
+    return lambda: fastrtt.random.standard_normal(out=out, random_state=0)[:10_000]
+
+
+def _trials(**options):
+    def entry(case):
+        arguments = inputs.trial_beta(case), case.shape
+        n = case.n * inputs.repeats(case)
+        return lambda: simulate.spike(*arguments, n_trials=n, random_state=0, **options)[0]
+
+    return entry
+
+
+dense_trials = _trials(engine="dense")
+free_trials = free_scaling = _trials(engine="tensor_free", init="planted")
+
+
+def _twins(*twins):
+    def entry(case):
+        norm, options = inputs.class_norm(case), {"n_trials": 100, "random_state": 0}
+        return lambda: [twin(norm, case.shape, case.n, **options).error for twin in twins]
+
+    return entry
+
+
+ridge_twins = _twins(simulate.ridge, simulate.tensor_ridge)
+cluster_twins = _twins(
+    simulate.linear_clustering, lambda *a, **k: simulate.tensor_clustering(*a, init="planted", **k)
+)
+
+
+def study(case):
+    def call():
+        with tempfile.TemporaryDirectory() as folder:
+            options = {"n_trials": case.n // 2, "random_state": 0, "progress": False}
+            grid, store = {"beta": [3.0, 4.0]}, Path(folder, "study.db")
+            done = fastrtt.study.run(simulate.spike, grid, shape=case.shape, store=store, **options)
+            return done.trials["singular_value"].to_numpy()
+
+    return call
+
+
+def _on_classes(function):
+    def entry(case):
+        samples, labels = inputs.classes(case)
+        return lambda: function(fastrtt.learn, samples, labels)
+
+    return entry
+
+
+classify = _on_classes(lambda learn, X, y: learn.TensorRidgeClassifier(rank=1).fit(X, y).predict(X))
+classify_cv = _on_classes(lambda learn, X, y: learn.TensorRidgeClassifierCV().fit(X, y).predict(X))
+cluster = _on_classes(lambda learn, X, _: learn.TensorClustering().fit(X).predict(X))
