@@ -206,7 +206,7 @@ def test_block_sizes_and_time_remaining_follow_each_points_cost():
     for _ in range(10):
         point, trials = next(plan)
         seconds = len(trials) * point.values["beta"]
-        plan.record(Outcome(Block(point.key, trials, {}), seconds, False))
+        plan.record(Outcome(Block(point.key, trials, {}), seconds, False), 1.0)
         sizes, spent = [*sizes, len(trials)], spent + seconds
     assert sizes[::2] == pytest.approx([1, 32, 1024, 10**4, 10**4], abs=1)
     assert sizes[1::2] == [1] * 5

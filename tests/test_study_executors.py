@@ -14,7 +14,7 @@ from study_experiments import draws, fatal, flaky, fragile, run, threads
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from fastrtt import ConvergenceWarning, simulate, study
-from fastrtt.study._schedule import BLOCKS_PER_WORKER
+from fastrtt.study._runner import BLOCKS_PER_WORKER
 
 needs_sigkill = pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 

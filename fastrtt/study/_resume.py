@@ -8,7 +8,7 @@ from fastrtt._version import __version__
 from fastrtt.study._blocks import Block, Task, end_of_call, layout
 from fastrtt.study._experiment import Experiment, default_keys
 from fastrtt.study._grid import Point, key_of, label
-from fastrtt.study._schedule import Runner
+from fastrtt.study._runner import Runner
 from fastrtt.study._store import Definition, Header, Store
 
 # Loose enough for another processor's rounding.

@@ -18,7 +18,8 @@ from fastrtt.study._experiment import as_experiment, fingerprint
 from fastrtt.study._grid import Point, expand, label, plain
 from fastrtt.study._result import Study
 from fastrtt.study._resume import Claim
-from fastrtt.study._schedule import Finished, Plan, Runner
+from fastrtt.study._runner import Finished, Runner
+from fastrtt.study._schedule import Plan
 from fastrtt.study._store import Definition, Store
 from fastrtt.study._tables import check_columns
 
@@ -213,7 +214,7 @@ def run(
             warned |= outcome.warned
             if claim:
                 claim.store.add(outcome)
-            plan.record(outcome)
+            plan.record(outcome, runner.block_seconds)
             bar.advance(_asked(*task))
 
         finished = stack.enter_context(closing(runner.finish(job, definition.seed, plan)))
