@@ -311,7 +311,7 @@ def test_bad_labels(classifier):
 @pytest.mark.parametrize(
     ("kind", "name", "values"),
     [
-        (TensorRidgeClassifier, "rank", [0, 1.5, "full", True]),
+        (TensorRidgeClassifier, "rank", [0, 1.5, "full", True, 10**9]),
         (TensorRidgeClassifier, "whiten", [-0.1, 2, np.nan, "yes"]),
         (TensorRidgeClassifier, "shrink", ["no"]),
         (TensorRidgeClassifierCV, "ranks", [1, "auto", [0]]),

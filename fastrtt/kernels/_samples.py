@@ -149,7 +149,7 @@ def _score_tile(rows: Span, starts: Any, weights: Span, width: int, ahead: int) 
 
 @inner
 def _score_rows(x: Any, weights: Any, out: Any, offset: int, part: int, parts: int) -> None:
-    """Set out[k, offset + i], which starts at 0, to ⟨row i, weights[k]⟩ for one part of the rows."""
+    """Set out[k, offset + i], which is 0, to ⟨row i, weights[k]⟩ for one part of the rows."""
     n_weights, width = weights.shape
     first, n_rows = _share(x.size // width, part, parts)
     rows, scores = skip(span_of(x), first * width), skip(span_of(out), offset + first)

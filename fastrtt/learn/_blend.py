@@ -18,6 +18,8 @@ from fastrtt.learn._linear import LinearClassifier
 _ENOUGH_HELD_OUT = 2000
 # A candidate's weight falls by a factor e for each 1 / _RATE of its summed Brier loss.
 _RATE = 0.5
+# Whitening each entry estimates many more variances, so it starts with this much less weight.
+_ENTRYWISE_PRIOR = 1 / 3
 # A candidate with less than this share of the best one's weight is not fitted again.
 _NEGLIGIBLE = 1e-3
 # The range of the factor from scores of deviation 1 to log-odds. Even a candidate that looks
@@ -93,13 +95,21 @@ class _Judge:
             return _SLOPES[bool(gradient(low) < 0)]
         return float(np.exp(brentq(gradient, low, high, xtol=1e-9)))
 
-    def __call__(self, scores: Array) -> tuple[float, Array, float, float]:
-        """Return the slope, the offset to add to the scores first, the loss and the accuracy.
+    def _gains(self, scores: Array) -> Array:
+        """Return each class's mean score for itself, which held-out samples give without bias."""
+        own, n_classes = scores[self.members], len(self.held_out)
+        gains = np.bincount(self.labels, own) / self.held_out
+        if n_classes == 2:  # these only set one boundary between them
+            return gains
+        # The mean of a few samples is noisy, so it moves towards the others' by empirical Bayes.
+        noise = ((own - gains[self.labels]) ** 2).sum() / max(len(own) - n_classes, 1)
+        errors = noise / self.held_out
+        spread = max(gains.var(ddof=1) - errors.mean(), 0)
+        return gains - (gains - gains.mean()) * errors / (spread + errors) if noise else gains
 
-        The boundary lies half way to each class's mean score. Held-out samples give that mean
-        without bias, whatever the noise.
-        """
-        offsets = (scores * self.members).sum(axis=0) / (-2 * self.held_out)
+    def __call__(self, scores: Array) -> tuple[float, Array, float, float]:
+        """Return the slope, the offsets to add to the scores first, the loss and the accuracy."""
+        offsets = self._gains(scores) / -2  # boundaries lie half way to each class
         scores = scores + offsets
         scores -= scores.mean(axis=1, keepdims=True)
         deviation = float(scores.std()) or 1.0
@@ -229,6 +239,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
         slopes, offsets, losses, accuracies = map(np.array, zip(*verdicts, strict=True))
         # Repeated splits hold a sample out many times, but it is evidence only once.
         shares = _softmax(-_RATE * min(len(truths), len(labels)) * losses)
+        shares *= [_ENTRYWISE_PRIOR if each.entry_whiten else 1 for each in candidates]
         shares[shares < _NEGLIGIBLE * shares.max()] = 0
         shares /= shares.sum()
 

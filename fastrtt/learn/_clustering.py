@@ -10,7 +10,7 @@ from sklearn.base import ClusterMixin
 from sklearn.cluster import KMeans
 
 from fastrtt._algebra import outer
-from fastrtt._decompose import deflate
+from fastrtt._decompose import MAX_RANK, deflate
 from fastrtt._rank import noise_ceiling
 from fastrtt._results import Deflation
 from fastrtt._validation import Array, RandomState, as_choice, as_int, as_seed, float_dtype
@@ -162,7 +162,7 @@ class TensorClustering(ClusterMixin, TensorEstimator):
             raise ValueError(f"X must have at least n_clusters={n_clusters} samples, got {n=}")
         modes = (math.prod(shape),) if is_linear else shape
         if self.n_components is not None:
-            rank = as_int(self.n_components, "n_components")
+            rank = as_int(self.n_components, "n_components", maximum=MAX_RANK)
         else:
             # Centred means span one dimension less than their number, but each has its own term.
             rank = 1 if n_clusters <= 2 else n_clusters - (len(modes) == 1)

@@ -14,7 +14,7 @@ from fastrtt._rank import select
 from fastrtt._validation import Array
 from fastrtt.learn._moments import Moments, dot, sum_squares
 
-MAX_RANK = 16
+DEFAULT_MAX_RANK = 16
 # Signal outside the components counts when it is this many deviations above what noise gives.
 _SIGNIFICANT = 4.0
 # Components that noise could all have given keep this share: a direction, but no confidence.
@@ -108,7 +108,7 @@ def estimates(
     noise: float,
     ranks: Sequence[int | str | None],
     shrink: bool = True,
-    max_rank: int = MAX_RANK,
+    max_rank: int = DEFAULT_MAX_RANK,
 ) -> Iterator[Estimate]:
     """Yield the weight tensor of each rank for one contrast. They share one deflation."""
     if noise == math.inf:

@@ -12,6 +12,7 @@ from scipy.sparse import issparse
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from fastrtt._decompose import MAX_RANK
 from fastrtt._validation import (
     FLOAT64,
     Array,
@@ -110,7 +111,7 @@ def require_two_classes(classes: Array, name: str = "y") -> None:
 def as_rank(value: Any, name: str) -> int | str | None:
     """Return a positive integer, "auto" or None."""
     if not isinstance(value, str):
-        return None if value is None else as_int(value, name)
+        return None if value is None else as_int(value, name, maximum=MAX_RANK)
     if value != "auto":
         raise ValueError(f"{name} must be an integer, 'auto' or None, got {value!r}")
     return value

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from fastrtt._errors import ConvergenceWarning
 from fastrtt._validation import Array, as_int
 from fastrtt.learn import _input
-from fastrtt.learn._denoise import MAX_RANK, Estimate, contrasts, estimates, noise_level
+from fastrtt.learn._denoise import DEFAULT_MAX_RANK, Estimate, contrasts, estimates, noise_level
 from fastrtt.learn._linear import Components, LinearClassifier
 from fastrtt.learn._moments import Moments, class_moments, merge
 from fastrtt.learn._whiten import Spread, add_spread, along_modes, diagonalise
@@ -102,7 +102,7 @@ class TensorRidgeClassifier(LinearClassifier):
         whiten: float = 0.0,
         shrink: bool = True,
         shape: Sequence[int] | None = None,
-        max_rank: int = MAX_RANK,
+        max_rank: int = DEFAULT_MAX_RANK,
     ) -> None:
         self.rank = rank
         self.whiten = whiten
