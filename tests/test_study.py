@@ -1,6 +1,8 @@
 """Running a grid: seeds, the table of trials, failures and bad input."""
 
 import functools
+import subprocess
+import sys
 import threading
 import warnings
 
@@ -211,3 +213,10 @@ def test_block_sizes_and_time_remaining_follow_each_points_cost():
     assert sizes[::2] == pytest.approx([1, 32, 1024, 10**4, 10**4], abs=1)
     assert sizes[1::2] == [1] * 5
     assert plan.time_left(spent / 4) == pytest.approx((500_010 - spent) / 4)  # on four workers
+
+
+@pytest.mark.parametrize("module", ["study", "figures"])
+def test_a_missing_extra_is_named(module):
+    code = f"import sys; sys.modules['pandas'] = None; import fastrtt.{module}"
+    child = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "needs pandas, which comes with the 'study' extra" in child.stderr.splitlines()[-1]

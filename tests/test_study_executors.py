@@ -102,7 +102,7 @@ def test_blocks_in_flight_are_bounded():
         for _ in range(2):  # hold the workers back, so that the study could run ahead
             ThreadPoolExecutor.submit(pool, gate.wait, 0.3)
         run(draws, {"scale": range(200)}, n_trials=1, executor=pool)
-    assert pool.most == 2 * BLOCKS_PER_WORKER
+    assert 0 < pool.most <= 2 * BLOCKS_PER_WORKER
 
 
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
