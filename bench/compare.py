@@ -55,6 +55,8 @@ def _serve(name, pipe):
                 )
         except MemoryError:
             pipe.send(None)
+    for child in multiprocessing.active_children():  # the expert's process per core
+        child.kill()
 
 
 class Contestant:

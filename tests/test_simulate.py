@@ -91,14 +91,14 @@ def test_slow_trials_are_flagged_and_kept():
 @pytest.mark.filterwarnings("ignore::fastrtt.ConvergenceWarning")
 def test_a_core_too_large_for_a_thread_runs_alone():
     options = {"init": "random", "engine": "tensor_free", "n_trials": 2, "random_state": 0}
-    trials = simulate.spike(0, (10**6,) * 6, max_iter=10, **options)
-    assert_array_equal(trials.n_iter, 10)
+    trials = simulate.spike(0, (10**6,) * 6, max_iter=40, **options)
+    assert_array_equal(trials.n_iter, 40)
     assert_allclose(trials.singular_value, trials.singular_value[0], rtol=0.01)
 
 
 @pytest.mark.filterwarnings("ignore::fastrtt.ConvergenceWarning")
 def test_a_core_past_the_limit_says_what_fits(monkeypatch):
-    monkeypatch.setattr(_limits, "memory_limit", lambda: 2 * 10**7)
+    monkeypatch.setattr(_limits, "memory_limit", lambda: 3 * 10**7)
     # One is seen coming, and the other only as the core grows: two equal spikes settle slowly.
     for beta, options in [(0.5, {}), ([2, 2], {"correlation": 0.6})]:
         with pytest.raises(ValueError, match=r"max_iter=\d+ or less") as caught:

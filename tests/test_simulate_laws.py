@@ -18,7 +18,7 @@ def assert_same_law(first, second):
     first, second = (np.reshape(x, (len(x), -1)).round(6) for x in (first, second))
     assert first.shape[1] == second.shape[1]
     for a, b in zip(first.T, second.T, strict=True):
-        assert stats.ks_2samp(a, b, method="asymp").pvalue > 1e-4
+        assert stats.ks_2samp(a, b, method="asymp").pvalue > 1e-5  # of some 500 comparisons
         assert abs(a.mean() - b.mean()) <= 4 * np.sqrt(a.var() / a.size + b.var() / b.size) + 1e-9
 
 
@@ -88,6 +88,9 @@ def plain_spikes(betas, shape, init, correlation, sweeps):
         ([1.6], (2, 17, 13), "planted", 0, 8),  # the first basis fills at once
         ([2.2], (6, 3, 7, 5), 0.7, 0, 6),
         ([0.8], (6, 4, 7, 5), "planted", 0, 3),
+        ([2.0], (4, 6, 3, 5, 4), "random", 0, 5),
+        ([3.0, 2.0], (5, 4, 6, 7), 0.8, 0.4, 3),
+        ([1.0], (9,), 0.5, 0, 2),
         ([3.0, 2.0], (8, 14, 11), "planted", 0.5, 4),
         ([3.0, 2.0], (12, 3, 10), 0.6, 0.3, 3),
         ([2.0, 1.0], (13, 17), "random", 0, 3),

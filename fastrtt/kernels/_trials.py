@@ -4,8 +4,8 @@ The noise is rotation invariant, so the r planted vectors of each mode lie in it
 coordinates. Entries are √p times those of the model, so that the noise is standard.
 
 After those of `_draws.py`, a series' integers are RANK and N_FITS, the components planted and
-sought, then LIMIT, and then the positions of the r^k planted entries. Its numbers are START,
-SCALE, the k true sizes, the planted coordinates by (mode, component), and the planted entries.
+sought. Its numbers are START, SCALE, the k true sizes, and the planted coordinates by (mode,
+component). Both end with the engine's own: here, the positions and values of the planted entries.
 
 A trial's row has the norm of the whole fit. Then for each component found it has the weight,
 iterations, residual, and the inner products with the planted vectors by (component, mode).
@@ -44,7 +44,7 @@ from fastrtt.kernels._memory import (
 from fastrtt.kernels._normal import CHUNK_BYTES
 from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into
 
-RANK, N_FITS, LIMIT, POSITIONS = range(TRIAL_HEAD, TRIAL_HEAD + 4)
+RANK, N_FITS, OWN = range(TRIAL_HEAD, TRIAL_HEAD + 3)
 START, SCALE, TRUE_SIZES = range(3)
 RANDOM = -1.0  # as START, in place of an alignment
 FIT_HEAD = 3  # weight, iterations and residual
@@ -59,7 +59,7 @@ def planted(ctx: Struct, mode: int, component: int) -> Span:
 
 
 @inner
-def planted_entries(ctx: Struct) -> Span:
+def own_numbers(ctx: Struct) -> Span:
     return skip(ctx.numbers, TRUE_SIZES + ctx.order * (1 + ctx.integers[RANK] ** 2))
 
 
@@ -106,7 +106,7 @@ def _dense_trial(address: int, part: int) -> None:
         at, n, machine = first * itemsize, min(_SLICE, size - first), ctx.machine
         chunk = TENSOR + at // CHUNK_BYTES
         fill_for_trial(ctx, FILLER, chunk, tensor + at, n, machine[DRIVER], machine[PARTS])
-    signal, positions = planted_entries(ctx), skip(ctx.integers, POSITIONS)
+    signal, positions = own_numbers(ctx), skip(ctx.integers, OWN)
     for i in range(len(signal)):
         if itemsize == 8:
             span_at(tensor, size, float64)[positions[i]] += signal[i]

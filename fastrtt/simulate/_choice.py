@@ -9,16 +9,16 @@ from collections.abc import Sequence
 
 from fastrtt import theory
 from fastrtt._limits import budget, gigabytes
-from fastrtt.kernels._tensor_free import GROWTH
+from fastrtt.kernels._lazy import GROWTH
 from fastrtt.kernels._trials import RANDOM
 from fastrtt.simulate._request import Request
 
-_MAX_BASIS = 1 << 15
+MAX_BASIS = 1 << 15
 
 
 def basis_sizes(shape: Sequence[int], rank: int, sweeps: float) -> tuple[int, ...]:
     """Return the most directions that each mode's basis has after that many sweeps in all."""
-    return tuple(int(min(size, 3 * rank + sweeps, _MAX_BASIS)) for size in shape)
+    return tuple(int(min(size, 3 * rank + sweeps, MAX_BASIS)) for size in shape)
 
 
 def most_sweeps(rank: int, max_iter: int) -> int:
@@ -26,18 +26,31 @@ def most_sweeps(rank: int, max_iter: int) -> int:
     return rank * (max_iter + 8)
 
 
+def split(shape: Sequence[int]) -> int:
+    """Return the number of modes on the first side, so that the two cores are about equal."""
+    sizes = basis_sizes(shape, 1, 30)
+    return min(range(1, len(shape) + 1), key=lambda h: math.prod(sizes[:h]) + math.prod(sizes[h:]))
+
+
+def _core_size(shape: Sequence[int], rank: int, sweeps: float) -> float:
+    """Return the entries of the larger core after that many sweeps in all."""
+    sizes, first = basis_sizes(shape, rank, sweeps), split(shape)
+    slab = max(math.prod(sizes[:first]), math.prod(sizes[first:]))
+    return (min(sweeps, slab) + 1) * slab
+
+
 def core_limit(order: int) -> int:
-    """Return the most entries of a core that fit: it has k + 1 shelves, and outgrown ones stay."""
-    return int(budget() / (8 * (order + 2) * GROWTH / (GROWTH - 1)))
+    """Return the most entries of a core that fit: there are k + 4 shelves, and old ones stay."""
+    return int(budget() / (8 * (order + 5) * GROWTH / (GROWTH - 1)))
 
 
 def core_error(shape: Sequence[int], rank: int) -> ValueError:
     """Return the error for a core past its limit, with the `max_iter` that is sure to fit."""
 
-    def worst(max_iter: int) -> int:
-        return math.prod(basis_sizes(shape, rank, most_sweeps(rank, max_iter)))
+    def worst(max_iter: int) -> float:
+        return _core_size(shape, rank, most_sweeps(rank, max_iter))
 
-    fitting = bisect_right(range(_MAX_BASIS // rank - 11), core_limit(len(shape)), key=worst) - 1
+    fitting = bisect_right(range(MAX_BASIS // rank - 11), core_limit(len(shape)), key=worst) - 1
     remedy = f"max_iter={fitting} or less" if fitting > 0 else "fewer modes or components"
     return ValueError(
         "the iteration settles too slowly for the tensor-free engine, whose core would outgrow "
@@ -79,11 +92,11 @@ def choose_engine(betas: Sequence[float], shape: Sequence[int], request: Request
     if spectral and order == 2 and len(betas) == 1:
         return "matrix"
     sweeps = sum(_sweeps(beta, shape, request) for beta in betas)
-    core = math.prod(basis_sizes(shape, len(betas), sweeps))
+    core = _core_size(shape, len(betas), sweeps)
     if engine == "auto" and entries < 1e15:
         # In nanoseconds. A core that fills early costs its full size in most sweeps.
-        share = 1 / (order + 1) if sweeps < min(shape) else 0.5
-        lazy = sweeps * order * (700 + 0.15 * (order + 4) * share * core)
+        share = 0.25 if sweeps < min(shape) else 0.5
+        lazy = sweeps * order * (900 + share * core)
         dense = entries * (0.7 + 0.2 * sweeps) + 200 * order * sweeps
         # Sweeps alone can be slow to tell a matrix's singular values apart.
         if dense < lazy or (spectral and entries < 1e8):

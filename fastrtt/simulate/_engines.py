@@ -1,7 +1,7 @@
 """Runs trials of the spiked model on the chosen engine, and unpacks their rows."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,12 +10,21 @@ from fastrtt._options import warn_unconverged
 from fastrtt._results import add_components
 from fastrtt._validation import MAX_ORDER, Array
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, WEIGHT
+from fastrtt.kernels._lazy import CoreTooLarge
 from fastrtt.kernels._plan import make_plan
 from fastrtt.kernels._shortcuts import MATRIX_TRIAL
 from fastrtt.kernels._solve import SOLVE
-from fastrtt.kernels._tensor_free import TENSOR_FREE_TRIAL, CoreTooLarge
+from fastrtt.kernels._tensor_free import TENSOR_FREE_TRIAL
 from fastrtt.kernels._trials import DENSE_TRIAL, FIT_HEAD, RANDOM
-from fastrtt.simulate._choice import basis_sizes, choose_engine, core_error, core_limit, most_sweeps
+from fastrtt.simulate._choice import (
+    MAX_BASIS,
+    basis_sizes,
+    choose_engine,
+    core_error,
+    core_limit,
+    most_sweeps,
+    split,
+)
 from fastrtt.simulate._request import Request
 
 
@@ -42,35 +51,51 @@ def _matrix_rows(spike: float, shape: tuple[int, ...], request: Request) -> Arra
     return np.stack([value, value, np.ones_like(value), np.zeros_like(value), left, right], axis=1)
 
 
-def _iterated_rows(
+def _inputs(
     spikes: Array,
     shape: tuple[int, ...],
     planted: list[Array],
     n_fits: int,
     request: Request,
-    dense: bool,
-) -> Array:
-    rank, order, entries = len(spikes), len(shape), math.prod(shape)
-    if dense:
-        remedy = "smaller sizes, or init='planted' with engine='auto'"
-        size = entries * (request.dtype.itemsize + 32 / max(min(shape), 8))
-        check_fits(size if entries < 1e300 else math.inf, "a dense tensor of this shape", remedy)
-    check_fits(32 * rank**order, f"{rank} components", "fewer")
-    signal = np.zeros((rank,) * order)
-    add_components(signal, spikes, [coordinates.T for coordinates in planted])
+    *own: Any,
+) -> tuple[Any, ...]:
+    """Return the width of a row, and the integers and numbers that `kernels/_trials.py` reads."""
     start = RANDOM if request.settings.spectral else request.start
-    numbers = np.concatenate(
-        [[start, 1 / max(spikes.max(), 1)], shape, *planted, signal], axis=None
+    integers = np.concatenate([len(spikes), n_fits, own[0]], axis=None)
+    numbers = np.concatenate([start, 1 / max(spikes.max(), 1), shape, *planted, own[1]], axis=None)
+    return 1 + n_fits * (FIT_HEAD + len(spikes) * len(shape)), integers, numbers
+
+
+def _dense_rows(
+    spikes: Array, shape: tuple[int, ...], planted: list[Array], n_fits: int, request: Request
+) -> Array:
+    rank, entries, itemsize = len(spikes), math.prod(shape), request.dtype.itemsize
+    size = entries * (itemsize + 32 / max(min(shape), 8)) if entries < 1e300 else math.inf
+    remedy = "smaller sizes, or init='planted' with engine='auto'"
+    check_fits(size + 64 * min(rank ** len(shape), 1e300), "a dense tensor of this shape", remedy)
+    signal, plan = np.zeros((rank,) * len(shape)), make_plan(shape)
+    add_components(signal, spikes, [coordinates.T for coordinates in planted])
+    positions = np.ravel_multi_index(tuple(np.indices(signal.shape)), shape)
+    own = entries * itemsize // 8 + (n_fits + 1) * (HEAD + plan.length)
+    width, integers, numbers = _inputs(spikes, shape, planted, n_fits, request, positions, signal)
+    return request.run(
+        DENSE_TRIAL,
+        width,
+        entries,
+        integers,
+        numbers,
+        plan._replace(scratch=plan.scratch + own),
+        SOLVE,
     )
-    width = 1 + n_fits * (FIT_HEAD + rank * order)
-    if dense:
-        positions = np.ravel_multi_index(tuple(np.indices(signal.shape)), shape).ravel()
-        plan = make_plan(shape)
-        own = entries * request.dtype.itemsize // 8 + (n_fits + 1) * (HEAD + plan.length)
-        plan, integers = plan._replace(scratch=plan.scratch + own), [rank, n_fits, 0, *positions]
-        return request.run(DENSE_TRIAL, width, entries, integers, numbers, plan, SOLVE)
-    plan = make_plan(basis_sizes(shape, rank, most_sweeps(n_fits, request.settings.max_iter)))
-    plan, integers = plan._replace(scratch=1 << 21), [rank, n_fits, core_limit(order)]
+
+
+def _tensor_free_rows(
+    spikes: Array, shape: tuple[int, ...], planted: list[Array], n_fits: int, request: Request
+) -> Array:
+    rank, sweeps = len(spikes), most_sweeps(n_fits, request.settings.max_iter)
+    plan = make_plan(basis_sizes(shape, rank, sweeps))._replace(scratch=1 << 20)
+    own = [split(shape), min(sweeps, MAX_BASIS), core_limit(len(shape))]
+    width, integers, numbers = _inputs(spikes, shape, planted, n_fits, request, own, spikes)
     try:
         return request.run(TENSOR_FREE_TRIAL, width, 1 << 14, integers, numbers, plan)
     except CoreTooLarge:
@@ -92,7 +117,8 @@ def spike_trials(
     if engine == "matrix" and len(betas) == 1:
         rows = _matrix_rows(betas[0] * root, sizes, request)
     else:
-        rows = _iterated_rows(betas * root, sizes, planted, n_fits, request, engine == "dense")
+        run = _dense_rows if engine == "dense" else _tensor_free_rows
+        rows = run(betas * root, sizes, planted, n_fits, request)
     fits = rows[:, 1:].reshape(len(rows), n_fits, -1)
     overlaps = np.ones((len(rows), n_fits, len(betas), len(shape)))
     overlaps[..., modes] = fits[..., FIT_HEAD:].reshape(len(rows), n_fits, len(betas), -1)
