@@ -1,13 +1,16 @@
 """A blend of ranks, penalties and whitenings, weighted by their cross-validated evidence."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from itertools import product
+from threading import current_thread, main_thread
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import brentq
 from sklearn.model_selection import check_cv
+from threadpoolctl import threadpool_limits
 
 from fastrtt._validation import Array, as_int, as_real
 from fastrtt.learn import _input
@@ -16,6 +19,9 @@ from fastrtt.learn._linear import LinearClassifier
 
 # Further folds add little once this many samples have been held out.
 _ENOUGH_HELD_OUT = 2000
+# NumPy and SciPy each have a pool of BLAS threads. In many short calls they spin against each
+# other, so samples with fewer entries than this get one thread.
+_THREADED_BLAS_FROM = 2**23
 # A candidate's weight falls by a factor e for each 1 / _RATE of its summed Brier loss.
 _RATE = 0.5
 # Whitening each entry estimates many more variances, so it starts with this much less weight.
@@ -221,12 +227,29 @@ class TensorRidgeClassifierCV(LinearClassifier):
         classes, labels = _input.encode_labels(y, len(samples))
         _input.require_two_classes(classes)
         _input.largest_entry(samples)  # a fold would not look at its held-out samples
+        # The limit holds for the whole process, so two threads must not both set and restore it.
+        is_limited = samples.size < _THREADED_BLAS_FROM and current_thread() is main_thread()
+        with threadpool_limits(1, "blas") if is_limited else nullcontext():
+            self._blend(samples, labels, shape, candidates, balanced)
+        self.classes_ = classes
+        return self
+
+    def _blend(
+        self,
+        samples: Array,
+        labels: Array,
+        shape: tuple[int, ...],
+        candidates: list[Candidate],
+        balanced: bool,
+    ) -> None:
+        """Judge the candidates, fit those that count to all the samples, and add them up."""
+        counts = np.bincount(labels)
 
         def prepare(rows: Any, wanted: Sequence[Candidate]) -> TrainingSet:
             used = np.full_like(labels, -1)
             used[rows] = labels[rows]
             for_ridge = any(candidate.alpha < np.inf for candidate in wanted)
-            return TrainingSet(samples, used, len(classes), shape, for_ridge)
+            return TrainingSet(samples, used, len(counts), shape, for_ridge)
 
         splits = _splits(self.cv, samples, labels)
         scores = [
@@ -234,7 +257,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
             for train, test in splits
         ]
         truths = np.concatenate([labels[test] for _, test in splits])
-        judge = _Judge(truths, np.bincount(labels), balanced)
+        judge = _Judge(truths, counts, balanced)
         verdicts = map(judge, np.concatenate(scores, axis=1))
         slopes, offsets, losses, accuracies = map(np.array, zip(*verdicts, strict=True))
         # Repeated splits hold a sample out many times, but it is evidence only once.
@@ -250,16 +273,14 @@ class TensorRidgeClassifierCV(LinearClassifier):
         for factor, fit in zip(factors[shares > 0], fits, strict=True):
             weights += factor * fit
         intercept = factors @ offsets + judge.log_priors - weights @ training.moments.pooled
-        if len(classes) == 2:
+        if len(counts) == 2:
             weights, intercept = np.diff(weights, axis=0), np.diff(intercept)
 
         self._set_weights(weights * training.moments.scale, intercept, shape)
-        self.classes_ = classes
         self.cv_results_ = {
             name: np.array(column, object if name == "rank" else float)
             for name, column in zip(Candidate._fields, zip(*candidates, strict=True), strict=True)
         } | {"accuracy": accuracies, "loss": losses, "weight": shares}
-        return self
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each sample's probability of each class, as calibrated on held-out samples."""
