@@ -20,7 +20,7 @@ from .rivals import RIVALS
 
 TURNS = 3
 TURN_SECONDS = 0.04
-SETTLE_SECONDS = 0.06  # idle threads spin for a while before they sleep
+SPIN_SECONDS = 0.13  # OpenBLAS's idle threads spin for about 0.1 s, and OpenMP's for far less
 SLOW_SECONDS = 0.5  # a library's call that is slower than this is timed once
 GIVE_UP_SECONDS = 15
 
@@ -60,18 +60,25 @@ def _serve(name, pipe):
 
 
 class Contestant:
+    quiet_at = 0.0  # when every contestant's idle threads will have stopped spinning
+
     def __init__(self, name):
         self.name, context = name, multiprocessing.get_context("spawn")
         self.pipe, theirs = context.Pipe()
         self.process = context.Process(target=_serve, args=(name, theirs))
         self.process.start()
+        theirs.close()  # so that a death there ends the wait here
 
     def ask(self, message, patience=None):
         """Return the reply, or None if the contestant ran out of time or memory."""
+        if message in ("answer", "time"):
+            time.sleep(max(0, Contestant.quiet_at - time.perf_counter()))
         self.pipe.send(message)
         try:
             if self.pipe.poll(patience):
-                return self.pipe.recv()
+                reply, spin = self.pipe.recv(), 0.02 if self.name == OURS else SPIN_SECONDS
+                Contestant.quiet_at = max(Contestant.quiet_at, time.perf_counter() + spin)
+                return reply
         except EOFError:
             if patience is None:
                 raise
@@ -99,7 +106,6 @@ def measure(case, names, team):
     for turn in range(TURNS):
         for name in timed:
             if turn == 0 or name in (OURS, "expert"):
-                time.sleep(SETTLE_SECONDS)
                 times[name] += team[name].ask("time")
     seconds = {name: float(np.median(times[name])) if name in times else None for name in names}
     seconds[OURS] /= repeats(case)

@@ -151,7 +151,7 @@ def baseline_learner(case):
     X, y = inputs.classes(case)
     if case.job == "classify":
         return lambda: baseline.predict(baseline.fit_classifier(X, y), X)
-    return lambda: baseline.predict(baseline.fit_clustering(X)[0], X)
+    return lambda: baseline.predict(baseline.fit_clustering(X)[1], X)
 
 
 _FITS = {"expert": expert_fit, "TensorLy": _library_fit(_tensorly), "pyttb": _library_fit(_pyttb)}

@@ -6,16 +6,17 @@ serves every job.
 """
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import int64, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrtt.kernels._compile import Kernel, inner
-from fastrtt.kernels._memory import WORD, Struct, address_of, span_at
+from fastrtt.kernels._memory import WORD, Struct, address_of, skip, span_at
 
 _ARGUMENTS = (int64, int64)
 
@@ -99,24 +100,58 @@ def claim(typing: Any, counter: Any, count: Any) -> Any:
     return int64(counter, int64), emit
 
 
+# The driver is an array, shared by the process: the address of `_fan_out`, the number of launches
+# in a row at which the other threads came late, and the work still to do without them.
+_FAN_OUT_ADDRESS, _LATE_STREAK, _REST = range(3)
+# When another pool is spinning, as BLAS's does after each call, or the cores are oversubscribed,
+# each launch waits milliseconds for the scheduler. So threads that come late twice are left out of
+# short jobs for a while. The parts stay the same, and so do the results.
+_REST_ENTRIES = 1 << 29
+LONG_JOB = 1 << 24
+
+_WORKER, _FAILED, _STARTED, _ALONE = range(4)
+JOB_HEADER = {"worker": int64, "failed": int64, "started": int64, "alone": int64}
+
+
 def _fan_out(job: int, parts: int) -> None:
-    """Run each part of a job, whose first two fields are its worker and a flag for failure."""
+    """Run each part of a job, a struct that begins with JOB_HEADER."""
     for part in prange(parts):
-        header = span_at(job, 2, int64)
-        if fails(header[0], job, part):
-            header[1] = 1
+        header = span_at(job, 4, int64)
+        claim(skip(header, _STARTED), 1)
+        if fails(header[_WORKER], job, part):
+            header[_FAILED] = 1
+        if claim(skip(header, _STARTED), 0) == 1:
+            header[_ALONE] = 1
 
 
-FAN_OUT = Worker(_fan_out, parallel=True)
+_FAN_OUT = Worker(_fan_out, parallel=True)
+
+
+_DRIVER = np.zeros(3, np.int64)
+
+
+@cache
+def driver_for(threads: int) -> int:
+    """Return the address of the driver, or 0 for one thread, without starting any."""
+    if threads == 1:
+        return 0
+    _DRIVER[_FAN_OUT_ADDRESS] = _FAN_OUT.address
+    return int(_DRIVER.ctypes.data)
 
 
 @inner
-def run_parts(driver: int, job: Struct, parts: int) -> None:
-    """Run the parts of a job on threads, or in turn if there is no driver."""
+def run_parts(driver: int, job: Struct, parts: int, work: int) -> None:
+    """Run the parts of a job that reads `work` entries: on threads, or in turn."""
     if driver and parts > 1:
-        call(driver, address_of(job), parts)
-        if job.failed:  # nothing else can raise on a thread, unless bounds are being checked
-            raise MemoryError("not enough memory for a thread's scratch space")
-    else:
-        for part in range(parts):
-            call(job.worker, address_of(job), part)
+        state = span_at(driver, 3, int64)
+        if state[_REST] <= 0 or work >= LONG_JOB:
+            call(state[_FAN_OUT_ADDRESS], address_of(job), parts)
+            if job.failed:
+                raise RuntimeError("a kernel failed on a thread")
+            state[_LATE_STREAK] = (state[_LATE_STREAK] + 1) * job.alone
+            if state[_LATE_STREAK] > 1:
+                state[_LATE_STREAK], state[_REST] = 0, _REST_ENTRIES
+            return
+        state[_REST] -= work
+    for part in range(parts):
+        call(job.worker, address_of(job), part)

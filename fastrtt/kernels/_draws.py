@@ -6,7 +6,7 @@ import numpy as np
 from numba import float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._calls import FAN_OUT, run_parts
+from fastrtt.kernels._calls import driver_for, run_parts
 from fastrtt.kernels._compile import BYTES, inner, kernel
 from fastrtt.kernels._context import count_work, take
 from fastrtt.kernels._machine import threads_for
@@ -50,13 +50,13 @@ def _fill(
     job = new(FILL)
     describe_fill(job, worker, seed, stream, first_chunk)
     job.address, job.size, job.parts, job.scale = address_of(span_of(out)), size, parts, scale
-    run_parts(driver, job, parts)
+    run_parts(driver, job, parts, 8 * size)
 
 
 def fill(out: Array, seed: int, stream: int = 0, scale: float = 1.0) -> None:
     """Fill a contiguous vector with normals of deviation `scale`."""
     threads = threads_for(8 * out.size)
-    workers = FILL_WORKERS[out.itemsize].address, FAN_OUT.address if threads > 1 else 0, threads
+    workers = FILL_WORKERS[out.itemsize].address, driver_for(threads), threads
     for start in range(0, out.size, _PER_CALL):
         piece, chunk = out[start : start + _PER_CALL], start * out.itemsize // CHUNK_BYTES
         _fill.compiled(*workers, piece.view(np.uint8), piece.size, seed, stream, chunk, scale)
@@ -70,7 +70,7 @@ def fill_for_trial(
     job, integers = new(FILL), ctx.integers
     describe_fill(job, integers[filler], integers[SEED], integers[FIRST_TRIAL] + ctx.index, chunk)
     job.address, job.size, job.parts = address, size, parts
-    run_parts(driver, job, parts)
+    run_parts(driver, job, parts, 8 * size)
     count_work(ctx, 4 * size)
 
 

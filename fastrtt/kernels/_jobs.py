@@ -9,7 +9,7 @@ from typing import Any
 from numba import float32, float64, int64
 
 from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, add_row_dots, add_row_sum
-from fastrtt.kernels._calls import Worker
+from fastrtt.kernels._calls import JOB_HEADER, Worker
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._gram import PITCH, add_gram, padded
 from fastrtt.kernels._memory import (
@@ -33,8 +33,7 @@ COLUMNS = 3  # an axis beside 0, 1 and 2: the a * c columns of the middle unfold
 
 JOB = StructType(
     "job",
-    worker=int64,
-    failed=int64,
+    **JOB_HEADER,
     kind=int64,
     address=int64,
     size=int64,

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from fastrtt._validation import Array
-from fastrtt.kernels._calls import FAN_OUT, Worker
+from fastrtt.kernels._calls import Worker, driver_for
 from fastrtt.kernels._context import POLL
 from fastrtt.kernels._jobs import PASS_WORKERS
 from fastrtt.kernels._passes import GRAIN
@@ -22,7 +22,7 @@ def machine(
     several.
     """
     workers = PASS_WORKERS[itemsize].address, PASS_WORKERS[8].address
-    driver = FAN_OUT.address if threads > 1 else 0
+    driver = driver_for(threads)
     return np.array([*workers, solver.address if solver else 0, driver, parts, policy], np.int64)
 
 

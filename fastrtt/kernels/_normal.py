@@ -13,7 +13,7 @@ import numpy as np
 from numba import float32, float64, int64, types, uint32, uint64
 from numba.extending import intrinsic
 
-from fastrtt.kernels._calls import Worker
+from fastrtt.kernels._calls import JOB_HEADER, Worker
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._memory import (
     Span,
@@ -35,8 +35,7 @@ _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 FILL = StructType(
     "fill",
-    worker=int64,
-    failed=int64,
+    **JOB_HEADER,
     address=int64,
     size=int64,
     seed=int64,

@@ -25,7 +25,7 @@ def _launch(ctx: Struct, job: Struct, data: Data, a: int, b: int, c: int) -> Non
         job.tiles = take(ctx, parts * job.tile_size)
     if parts > 1:
         job.copies = take(ctx, (parts - 1) * pitch)
-    run_parts(ctx.machine[DRIVER], job, parts)
+    run_parts(ctx.machine[DRIVER], job, parts, work)
     for part in range(parts - 1):
         add_scaled(total, 1.0, cut(job.copies, part * pitch, len(total)))
     release(ctx, mark)

@@ -6,7 +6,7 @@ import numpy as np
 from numba import float32, float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._calls import FAN_OUT, Worker, run_parts
+from fastrtt.kernels._calls import JOB_HEADER, Worker, driver_for, run_parts
 from fastrtt.kernels._compile import BYTES, kernel
 from fastrtt.kernels._machine import threads_for
 from fastrtt.kernels._memory import (
@@ -20,9 +20,7 @@ from fastrtt.kernels._memory import (
 )
 from fastrtt.kernels._simd import LANES, load, sums, zeros
 
-_JOB = StructType(
-    "reduce", worker=int64, failed=int64, a=int64, b=int64, size=int64, scale=float64, sums=FLOATS
-)
+_JOB = StructType("reduce", **JOB_HEADER, a=int64, b=int64, size=int64, scale=float64, sums=FLOATS)
 
 
 def _make_worker(dtype: Any) -> Worker:
@@ -56,7 +54,7 @@ def _sum_parts(
     job, totals = new(_JOB), np.empty(parts)
     job.worker, job.size, job.scale, job.sums = worker, size, scale, span_of(totals)
     job.a, job.b = address_of(span_of(a)), address_of(span_of(b))
-    run_parts(driver, job, parts)
+    run_parts(driver, job, parts, size)
     for part in range(1, parts):
         totals[0] += totals[part]
     return totals[0]
@@ -65,5 +63,5 @@ def _sum_parts(
 def scaled_dot(a: Array, b: Array, scale: float = 1.0) -> float:
     """Return Σ (scale a)(scale b) for contiguous vectors of one length and dtype."""
     threads = threads_for(a.size)
-    workers = _WORKERS[a.itemsize].address, FAN_OUT.address if threads > 1 else 0, threads
+    workers = _WORKERS[a.itemsize].address, driver_for(threads), threads
     return float(_sum_parts.compiled(*workers, a.view(np.uint8), b.view(np.uint8), a.size, scale))

@@ -15,7 +15,7 @@ import numpy as np
 from numba import float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._calls import FAN_OUT, Worker, claim, run_parts
+from fastrtt.kernels._calls import JOB_HEADER, LONG_JOB, Worker, claim, driver_for, run_parts
 from fastrtt.kernels._compile import INTEGERS, NUMBERS, OUTPUT, kernel
 from fastrtt.kernels._context import CONTEXT, GIVE_UP, POLICY, prepare, run, run_fails
 from fastrtt.kernels._machine import machine
@@ -25,8 +25,7 @@ from fastrtt.kernels._threads import usable_threads
 
 _SERIES = StructType(
     "series",
-    worker=int64,
-    failed=int64,
+    **JOB_HEADER,
     control=INTS,
     plan=INTS,
     machine=INTS,
@@ -91,7 +90,7 @@ def _run_chunk(
     series.worker, series.control, series.tol = worker, span_of(control), tol
     series.plan, series.machine, series.scratch = span_of(plan), span_of(setup), span_of(scratch)
     series.integers, series.numbers, series.out = span_of(integers), span_of(numbers), span_of(out)
-    run_parts(driver, series, control[_PARTS])
+    run_parts(driver, series, control[_PARTS], LONG_JOB)
 
 
 class Series(NamedTuple):
@@ -135,6 +134,6 @@ class Series(NamedTuple):
     ) -> None:
         spectral, method, tol, max_iter = self.settings
         control = [start, stop, out.shape[1], self.task.address, parts, spectral, method, max_iter]
-        workers = _CLAIM_PROBLEMS.address, FAN_OUT.address if parts > 1 else 0
+        workers = _CLAIM_PROBLEMS.address, driver_for(parts)
         inputs = self.plan.array, setup, scratch, tol, self.integers, self.numbers
         _run_chunk.compiled(*workers, np.array(control, np.int64), *inputs, out.ravel())
