@@ -221,10 +221,12 @@ def test_stopping_short_warns_once(method):
 
 def test_the_residual_is_the_true_one():
     for tensor in (NOISE, SPIKED):
-        fit = rank_one(tensor, tol=1e-3)
-        assert fit.residual == pytest.approx(
-            naive.residual(tensor, fit.weight, fit.vectors), abs=1e-13
-        )
+        for tol in (1e-3, 1e-6, 1e-8, 1e-12):
+            fit = rank_one(tensor, tol=tol)
+            assert naive.residual(tensor, fit.weight, fit.vectors) <= tol
+            assert fit.residual == pytest.approx(
+                naive.residual(tensor, fit.weight, fit.vectors), abs=1e-10
+            )
 
 
 @pytest.mark.parametrize(

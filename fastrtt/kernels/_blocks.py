@@ -9,12 +9,20 @@ from numba import float64
 
 from fastrtt.kernels._compile import inner
 from fastrtt.kernels._memory import Span, cut, skip
-from fastrtt.kernels._simd import LANES, load, prefetch, store, sums, zeros
+from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
 from fastrtt.kernels._vectors import add_scaled, dot
+
+Four = tuple[Vector, Vector, Vector, Vector]
 
 # Block sizes in entries, for the smallest caches of current processors.
 L1, L2, L3 = 1 << 11, 1 << 15, 1 << 21
 AHEAD = 256  # how far ahead to prefetch in a tensor larger than L3
+
+
+@inner
+def add_times(totals: Four, values: Four, factor: Vector) -> Four:
+    (s0, s1, s2, s3), (a, b, c, d) = totals, values
+    return s0 + a * factor, s1 + b * factor, s2 + c * factor, s3 + d * factor
 
 
 @inner

@@ -14,7 +14,7 @@ from fastrtt.kernels._vectors import add_scaled, scale_into
 
 Box = tuple[int, int, int, int, int, int]  # where a part begins and ends in each mode
 
-_WIDTH = 768  # the most columns in a block: four rows of sums and z stay in the first cache
+_WIDTH = 512  # the most columns in a block: four rows of sums and z stay in the first cache
 
 
 @inner

@@ -12,11 +12,11 @@ import numpy as np
 from numba import float32, float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._blocks import AHEAD, L1, L3, add_row_dots
+from fastrtt.kernels._blocks import AHEAD, L1, L3, add_row_dots, add_times
 from fastrtt.kernels._compile import INTEGERS, NUMBERS, Kernel, inner, readable
 from fastrtt.kernels._machine import threads_for
 from fastrtt.kernels._memory import Span, clear, cut, keep_alive, skip, span_of
-from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
+from fastrtt.kernels._simd import LANES, load, prefetch, store, sums, zeros
 
 _RECORD = 5
 
@@ -119,12 +119,6 @@ def _sums_parallel(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> 
 
 
 @inner
-def _accumulate(totals: Any, values: Any, w: Vector) -> Any:
-    (s0, s1, s2, s3), (a, b, c, d) = totals, values
-    return s0 + a * w, s1 + b * w, s2 + c * w, s3 + d * w
-
-
-@inner
 def _score_tile(rows: Span, starts: Any, weights: Span, width: int, ahead: int) -> Any:
     """Return the inner products of four rows with each of the first three weights.
 
@@ -138,9 +132,9 @@ def _score_tile(rows: Span, starts: Any, weights: Span, width: int, ahead: int) 
         left = width - j
         a, b = load(rows, r0 + j, left), load(rows, r1 + j, left)
         values = a, b, load(rows, r2 + j, left), load(rows, r3 + j, left)
-        s = _accumulate(s, values, load(weights, j, left))
-        t = _accumulate(t, values, load(weights, second + j, left))
-        u = _accumulate(u, values, load(weights, third + j, left))
+        s = add_times(s, values, load(weights, j, left))
+        t = add_times(t, values, load(weights, second + j, left))
+        u = add_times(u, values, load(weights, third + j, left))
         if ahead:
             prefetch(skip(rows, j), (r0 + ahead, r1 + ahead, r2 + ahead, r3 + ahead))
         j += LANES

@@ -14,9 +14,11 @@ from fastrtt.kernels._found import subtract_found
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._passes import pairs, round_trip
 from fastrtt.kernels._power import power, relative
+from fastrtt.kernels._spectral import FIRST_TRACE
 from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into
 
 _RADIUS = 0.4  # the longest step: beyond it the quadratic model can jump to another maximum
+_TINY = 1e-5  # a step whose square is near the rounding error of a reported residual
 
 
 @inner
@@ -81,7 +83,7 @@ def _step(
 ) -> float:
     """Maximise the quadratic model within the radius (Steihaug), and return its rise.
 
-    `slope` is the gradient, and is used up.
+    `slope` is the gradient, and becomes the model's gradient after the step.
     """
     mark = ctx.top
     direction, image = take(ctx, ctx.length), take(ctx, ctx.length)
@@ -102,14 +104,22 @@ def _step(
         length = squared / curvature if curvature * reach > squared else reach
         add_scaled(step, length, direction)
         rise += length * (squared - 0.5 * length * curvature)
+        add_scaled(slope, -length, image)
         if length == reach:
             break
-        add_scaled(slope, -length, image)
         before, squared = squared, dot(slope, slope)
         scale_into(direction, squared / before, direction)
         add_scaled(direction, 1.0, slope)
     release(ctx, mark)
     return rise
+
+
+@inner
+def _residual(ctx: Struct, slope: Span, weight: float) -> float:
+    miss = 0.0
+    for j in range(ctx.order):
+        miss = max(miss, dot(vector(ctx, slope, j), vector(ctx, slope, j)))
+    return relative(ctx, math.sqrt(miss), weight)
 
 
 @inner
@@ -132,10 +142,7 @@ def climb(ctx: Struct, vectors: Span) -> float:
         if rise > 10.0 * slack:
             agreement = (weight - earlier) / rise
             radius = min(_RADIUS, radius * (0.5 if agreement < 0.3 else 1.0 + (agreement > 0.7)))
-        miss = 0.0
-        for j in range(ctx.order):
-            miss = max(miss, dot(vector(ctx, slope, j), vector(ctx, slope, j)))
-        ctx.residual = relative(ctx, math.sqrt(miss), weight) + 0.0 * weight
+        ctx.residual = _residual(ctx, slope, weight) + 0.0 * weight
         # A start that already passes still takes a step, which removes float32's traces from it.
         enough = ctx.tol if ctx.n_iter else min(ctx.tol, 1e-15)
         if not ctx.residual > enough or ctx.n_iter >= ctx.max_iter:
@@ -146,5 +153,12 @@ def climb(ctx: Struct, vectors: Span) -> float:
         for j in range(ctx.order):
             normalize(vector(ctx, vectors, j), vector(ctx, vectors, j))
         ctx.n_iter += 1
+        # After a tiny step the blocks give the new gradient, but for terms of second order. Those
+        # are at most `error`, so the test is still exact, and needs no further pass.
+        squared, norm = dot(step, step), math.sqrt(ctx.memo[FIRST_TRACE])
+        error = ctx.order * squared * (0.51 * norm / weight + 2.0)
+        if norm > 0.0 and squared < _TINY**2 and _residual(ctx, slope, weight) + error <= ctx.tol:
+            weight, ctx.residual = weight + rise, _residual(ctx, slope, weight)
+            break
     release(ctx, mark)
     return weight
