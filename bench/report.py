@@ -116,10 +116,8 @@ def _machine():
         else ""
     )
     packages = ", ".join(f"{p} {version(p)}" for p in ("numba", "numpy", *LIBRARIES))
-    return (
-        f"{CORES} cores of an {name[1] if name else platform.processor()}"
-        f"{' with AVX-512' * ('avx512f' in info)}; Python {platform.python_version()}, {packages}{blas}"
-    )
+    processor = (name[1] if name else platform.processor()) + " with AVX-512" * ("avx512f" in info)
+    return f"{CORES} cores ({processor}); Python {platform.python_version()}, {packages}{blas}"
 
 
 def _bandwidth(rows):
@@ -131,23 +129,24 @@ def _bandwidth(rows):
     shares = [row.read / row.seconds[OURS] for row in read if row.case.job == "contract"]
     passes = [row.seconds[OURS] / row.read for row in read if row.case.job == "rank_one"]
     return (
-        f"One plain read of a large tensor ran at {np.median(speeds):.0f} GB/s ({min(speeds):.0f} to "
-        f"{max(speeds):.0f} during the run). `contract` reached {np.median(shares):.0%} of that in "
+        f"One plain read of a large tensor ran at {np.median(speeds):.0f} GB/s "
+        f"({min(speeds):.0f} to {max(speeds):.0f} during the run). "
+        f"`contract` reached {np.median(shares):.0%} of that in "
         f"the median and {min(shares):.0%} at worst. `rank_one` took as long as "
         f"{np.median(passes):.0f} reads in the median ({min(passes):.0f} to {max(passes):.0f})."
     )
 
 
 def _startup(times):
-    (cold, warm), line, parallel = times["fastrtt"], times["one line"][1], times["parallel"][1]
-    return _table(
-        ["A new process", "Time", "Beside", "Ratio", "Limit"],
-        [
-            ["First `rank_one`, cold cache", _duration(cold), f"a trivial parallel kernel, {_duration(parallel)}", f"{cold / parallel:.1f}", "10"],
-            ["First `rank_one`, warm cache", _duration(warm), f"a cached one-line function, {_duration(line)}", f"{warm / line:.1f}", "2"],
-            ["`warmup()`, cold cache", _duration(times["warmup"][0]), "", "", ""],
-        ],
-    )  # fmt: skip
+    lines = []
+    for state, seconds, other, base, limit in [
+        ("cold", times["fastrtt"][0], "a trivial parallel kernel", times["parallel"][1], "10"),
+        ("warm", times["fastrtt"][1], "a cached one-line function", times["one line"][1], "2"),
+    ]:
+        beside = f"{other}, {_duration(base)}", f"{seconds / base:.1f}", limit
+        lines.append([f"First `rank_one`, {state} cache", _duration(seconds), *beside])
+    lines.append(["`warmup()`, cold cache", _duration(times["warmup"][0]), "", "", ""])
+    return _table(["A new process", "Time", "Beside", "Ratio", "Limit"], lines)
 
 
 def _chart(rows, path):
@@ -183,7 +182,7 @@ def write(docs, rows, startup, seed):
         _startup(startup),
         "## Every case",
         "Each ratio is the rival's time over fastrtt's, and a loss is in bold. For `study` the "
-        'rival is the bare `simulate` calls. "Reads" is fastrtt\'s time over one read of the tensor.',
+        "rival is the bare `simulate` calls. Reads are fastrtt's time over one read of the tensor.",
     ]
     for job in dict.fromkeys(row.case.job for row in rows):
         own = [row for row in rows if row.case.job == job]

@@ -13,20 +13,19 @@ from fastrtt._validation import FLOAT32, Array, as_mode, as_tensor, as_vectors
 from fastrtt.kernels._contract import CONTRACT
 from fastrtt.kernels._machine import machine, threads_for
 from fastrtt.kernels._objects import DECLINED, KNOWN, contract_objects
+from fastrtt.kernels._passes import GRAIN
 from fastrtt.kernels._plan import memory_order
 from fastrtt.kernels._reduce import scaled_dot
 
+_SETUPS: list[Array] = []  # keeps the addresses below valid
+
 
 @cache
-def _setup(single: bool, threads: int) -> Array:
-    return np.concatenate([machine(4 if single else 8, CONTRACT, threads, threads), KNOWN])
-
-
-def _contract_plain(tensor: Array, vectors: tuple[Any, ...]) -> tuple[Array, int]:
-    single = tensor.dtype is FLOAT32
-    setup = _setup(single, threads_for(tensor.size))
-    flat, kept = contract_objects.compiled(id(tensor), id(vectors), len(vectors), setup)
-    return flat.astype(FLOAT32) if single else flat, kept
+def _contractor(single: bool, threads: int) -> tuple[Any, int]:
+    """Return the kernel, and the address of what it needs to know."""
+    setup = np.concatenate([KNOWN, machine(4 if single else 8, CONTRACT, threads, threads)])
+    _SETUPS.append(setup)
+    return contract_objects.compiled, setup.ctypes.data
 
 
 def contract(tensor: ArrayLike, vectors: Sequence[ArrayLike | None]) -> Any:
@@ -50,24 +49,24 @@ def contract(tensor: ArrayLike, vectors: Sequence[ArrayLike | None]) -> Any:
     >>> contract(tensor, [[1, 1], None, [1, 0]])
     array([ 6., 10., 14.])
     """
-    if type(tensor) is np.ndarray and type(vectors) in (list, tuple):
-        given = tuple(vectors)
-        if tensor.flags.fnc:  # Fortran order is C order reversed
-            flat, kept = _contract_plain(tensor.T, given[::-1])
-        else:
-            flat, kept = _contract_plain(tensor, given)
+    # The plain case comes first, with as little Python as can be.
+    if type(tensor) is np.ndarray and (type(vectors) is list or type(vectors) is tuple):
+        given, single, size = tuple(vectors), tensor.dtype is FLOAT32, tensor.size
+        kernel, setup = _contractor(single, 1 if size < GRAIN else threads_for(size))
+        flat, kept = kernel(id(tensor), id(given), len(given), setup)
+        if single:
+            flat = flat.astype(FLOAT32)
         if kept == 1:
             return flat
         if kept != DECLINED:
-            sizes = [size for size, entry in zip(tensor.shape, given, strict=True) if entry is None]
-            return flat.reshape(sizes, order="F" if tensor.flags.fnc else "C")[()]
+            sizes = [n for n, entry in zip(tensor.shape, given, strict=True) if entry is None]
+            return flat.reshape(sizes, order="C" if tensor.flags.c_contiguous else "F")[()]
     tensor = as_tensor(tensor)
     checked = as_vectors(vectors, tensor.shape, gaps=True)
     entries, axes = memory_order(tensor)
-    flat, _ = _contract_plain(entries, tuple(checked[j] for j in axes))
     left = [j for j in axes if checked[j] is None]
-    in_order = sorted(range(len(left)), key=left.__getitem__)
-    return flat.reshape([tensor.shape[j] for j in left]).transpose(in_order)[()]
+    result = contract(entries, [checked[j] for j in axes])
+    return result.transpose(sorted(range(len(left)), key=left.__getitem__)) if left else result
 
 
 def mode_product(tensor: ArrayLike, operand: ArrayLike, mode: int) -> Any:
@@ -119,10 +118,11 @@ def inner(a: ArrayLike, b: ArrayLike) -> np.floating[Any]:
     dtype = np.promote_types(a.dtype, b.dtype)
     if a.strides == b.strides and a.dtype == b.dtype and a.flags.forc:
         return dtype.type(scaled_dot(a.ravel("K"), b.ravel("K")))  # type: ignore[no-any-return]
+    flags: Any = [["readonly", "contig"]] * 2
     pieces: Any = np.nditer(
         [a, b],
         ["external_loop", "buffered", "grow_inner"],
-        [["readonly", "contig"]] * 2,
+        flags,
         [dtype, dtype],
         buffersize=1 << 14,
     )

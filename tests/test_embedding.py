@@ -109,7 +109,8 @@ def test_spawn_joblib_and_dask_workers(start):
     with multiprocessing.get_context("spawn").Pool(2) as pool:
         assert set(pool.map(work, range(2))) == expected
     assert set(joblib.Parallel(2)(joblib.delayed(work)() for _ in range(2))) == expected
-    with Client(n_workers=1, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as client:
+    local = {"host": "127.0.0.1", "dashboard_address": None}
+    with Client(n_workers=1, threads_per_worker=2, **local) as client:
         assert set(client.gather(client.map(work, range(4)))) == expected
     """
     finish(start(code))
@@ -154,7 +155,8 @@ def test_eight_processes_on_a_cold_cache(start, tmp_path):
     code = """
     import fastrtt
     for dtype in ["f4", "f8"][::{}]:
-        assert abs(fastrtt.random.standard_normal(10**5, dtype=dtype, random_state=0).std() - 1) < 0.01
+        draws = fastrtt.random.standard_normal(10**5, dtype=dtype, random_state=0)
+        assert abs(draws.std() - 1) < 0.01
         assert fastrtt.norm(np.ones(10**6, dtype)) == 1000
     """
     for process in [start(code.format(step), **cache) for step in (1, -1) * 4]:

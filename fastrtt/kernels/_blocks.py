@@ -7,7 +7,7 @@ loads of the vectors. The rows lie far apart, since memory serves four streams f
 
 from numba import float64
 
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, cut, skip
 from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
 from fastrtt.kernels._vectors import add_scaled, dot

@@ -15,7 +15,8 @@ from numba import int64, prange, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fastrtt.kernels._compile import Kernel, inner
+from fastrtt.kernels._compile import Kernel
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import WORD, Struct, address_of, skip, span_at
 
 _ARGUMENTS = (int64, int64)
@@ -105,8 +106,8 @@ def claim(typing: Any, counter: Any, count: Any) -> Any:
 _FAN_OUT_ADDRESS, _LATE_STREAK, _REST = range(3)
 # When another pool is spinning, as BLAS's does after each call, or the cores are oversubscribed,
 # each launch waits milliseconds for the scheduler. So threads that come late twice are left out of
-# short jobs for a while. The parts stay the same, and so do the results.
-_REST_ENTRIES = 1 << 29
+# short jobs for a while, longer each time. The parts stay the same, and so do the results.
+_FIRST_REST, _DOUBLINGS = 1 << 23, 7
 LONG_JOB = 1 << 24
 
 _WORKER, _FAILED, _STARTED, _ALONE = range(4)
@@ -149,8 +150,8 @@ def run_parts(driver: int, job: Struct, parts: int, work: int) -> None:
             if job.failed:
                 raise RuntimeError("a kernel failed on a thread")
             state[_LATE_STREAK] = (state[_LATE_STREAK] + 1) * job.alone
-            if state[_LATE_STREAK] > 1:
-                state[_LATE_STREAK], state[_REST] = 0, _REST_ENTRIES
+            if job.alone and state[_LATE_STREAK] % 2 == 0:
+                state[_REST] = _FIRST_REST << min(state[_LATE_STREAK], _DOUBLINGS)
             return
         state[_REST] -= work
     for part in range(parts):

@@ -1,7 +1,6 @@
-"""Compile options and the disk cache, in one place.
+"""Entry points and their disk cache.
 
-`inner` marks a function that only compiled code calls. `Kernel` marks an entry point: it has
-one signature, is compiled on first use, and is cached on disk.
+A `Kernel` is an entry point: it has one signature, is compiled on first use, and is cached on disk.
 """
 
 import hashlib
@@ -16,10 +15,8 @@ import numba
 from llvmlite import binding
 from numba import types
 
-from fastrtt.kernels._inner import OPTIONS, inner
+from fastrtt.kernels._inner import OPTIONS
 from fastrtt.kernels._threads import start_threads
-
-__all__ = ["inner"]
 
 
 def readable(dtype: Any) -> Any:

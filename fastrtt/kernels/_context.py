@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from fastrtt.kernels._calls import check_signals, emit_call, emit_raise
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     FLOATS,
     INTS,

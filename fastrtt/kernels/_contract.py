@@ -1,8 +1,8 @@
 """Contraction of any set of modes, as a few passes that shrink the tensor."""
 
 from fastrtt.kernels._calls import Worker
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import CONTEXT, Data, as_data, extent, release, take, vector
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, cut, skip, struct_at
 from fastrtt.kernels._passes import product
 from fastrtt.kernels._vectors import scale_into
@@ -52,7 +52,7 @@ def _next_run(ctx: Struct, alive: int, todo: int) -> int:
         if alive >> j & 1:
             after //= ctx.sizes[j]
         j += 1
-    return leading if m > n or not trailing else trailing
+    return leading if m > n or not trailing or (m >= 16 and after >= 256) else trailing
 
 
 @inner

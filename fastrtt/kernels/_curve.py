@@ -14,7 +14,8 @@ import numpy as np
 from numba import types
 
 from fastrtt._validation import Array
-from fastrtt.kernels._compile import inner, kernel, readable
+from fastrtt.kernels._compile import kernel, readable
+from fastrtt.kernels._inner import inner
 
 # The regime's threshold and the singular value under it. `describe` sets those of "local".
 FLOOR, FLAT = 0, 1

@@ -7,8 +7,9 @@ from numba import float64, int64
 
 from fastrtt._validation import Array
 from fastrtt.kernels._calls import driver_for, run_parts
-from fastrtt.kernels._compile import BYTES, inner, kernel
+from fastrtt.kernels._compile import BYTES, kernel
 from fastrtt.kernels._context import count_work, take
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._machine import threads_for
 from fastrtt.kernels._memory import (
     FLOATS,

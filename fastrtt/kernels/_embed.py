@@ -12,7 +12,6 @@ from numba.extending import intrinsic, overload
 
 from fastrtt._validation import MAX_ORDER, Array
 from fastrtt.kernels._calls import Worker, call
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import (
     CARRY_ON,
     CONTEXT,
@@ -31,6 +30,7 @@ from fastrtt.kernels._context import (
 )
 from fastrtt.kernels._contract import CONTRACT
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, WEIGHT
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._jobs import PASS_WORKERS
 from fastrtt.kernels._memory import address_of, keep_alive, new, span_of
 from fastrtt.kernels._normal import FILL, FILL_WORKERS, describe_fill

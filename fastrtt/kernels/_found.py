@@ -1,8 +1,8 @@
 """Deflation: components are subtracted from contractions, never from the tensor."""
 
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import release, vector
 from fastrtt.kernels._contract import kronecker
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, cut, skip
 from fastrtt.kernels._vectors import add_scaled, dot
 

@@ -3,7 +3,7 @@
 from numba import float32
 
 from fastrtt.kernels._blocks import L3, add_times
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, clear, cut, skip
 from fastrtt.kernels._simd import (
     LANES,

@@ -10,8 +10,8 @@ from numba import float32, float64, int64
 
 from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, add_row_dots, add_row_sum
 from fastrtt.kernels._calls import JOB_HEADER, Worker
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._gram import PITCH, add_gram, padded
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     FLOATS,
     Span,

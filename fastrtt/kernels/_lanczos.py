@@ -4,10 +4,10 @@ import math
 
 from numba import float64, int64
 
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import DATA, as_data, extent, release, take, vector
 from fastrtt.kernels._contract import contract
 from fastrtt.kernels._found import HEAD, SIGNED, result_row, subtract_found
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import FLOATS, Span, Struct, StructType, clear, copy, cut, skip
 from fastrtt.kernels._passes import product, round_trip
 from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into

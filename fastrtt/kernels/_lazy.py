@@ -19,10 +19,10 @@ import math
 
 from numba import int64
 
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import GIVE_UP, POLICY, as_data, extent, release, take, vector
 from fastrtt.kernels._contract import contract, kronecker
 from fastrtt.kernels._draws import DRAWS, chi_square, normals
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import FLOATS, INTS, Span, Struct, StructType, clear, copy, cut, skip
 from fastrtt.kernels._passes import product, round_trip
 from fastrtt.kernels._vectors import add_scaled, normalize, scale_into

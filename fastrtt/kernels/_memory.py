@@ -94,7 +94,7 @@ def _type_get(context: Any) -> Any:
 
 @lower_builtin(operator.getitem, SpanType, types.int64)
 def _get(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.load(locate(context, builder, *args, WORD(1)))
+    return builder.load(locate(context, builder, args[0], args[1], WORD(1)))
 
 
 @type_callable(operator.setitem)
@@ -156,7 +156,9 @@ def skip(typing: Any, span: Any, start: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         count = builder.sub(builder.extract_value(args[0], 1), args[1])
-        return _pack(context, builder, span, locate(context, builder, *args, count), count)
+        return _pack(
+            context, builder, span, locate(context, builder, args[0], args[1], count), count
+        )
 
     return span(span, types.int64), emit
 

@@ -14,7 +14,7 @@ from numba import float32, float64, int64, types, uint32, uint64
 from numba.extending import intrinsic
 
 from fastrtt.kernels._calls import JOB_HEADER, Worker
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     Span,
     Struct,

@@ -9,86 +9,90 @@ import numpy as np
 from numba import float32, float64, int32, int64, types
 
 from fastrtt._validation import FLOAT32, FLOAT64, MAX_ORDER, Array
-from fastrtt.kernels._compile import INTEGERS, inner, kernel
-from fastrtt.kernels._context import CONTEXT, ORDER, PLAN_HEAD, SOLVER, prepare, run
+from fastrtt.kernels._compile import kernel
+from fastrtt.kernels._context import CONTEXT, ORDER, PLAN_HEAD, POLICY, SOLVER, prepare, run, take
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     Span,
     StructType,
     address_of,
-    keep_alive,
     new,
-    skip,
     span_at,
     span_of,
 )
+from fastrtt.kernels._vectors import scale_into
 
 DECLINED = -1
-KNOWN = np.array([id(np.ndarray), id(FLOAT64), id(FLOAT32), id(None)])
+KNOWN = np.array([id(np.ndarray), id(FLOAT64), id(FLOAT32), id(None)], np.int64)
+_ARRAY, _DOUBLE, _SINGLE, _NONE = range(4)
 
 _HEADER = object.__basicsize__  # ends with the object's type
 _ITEMS = tuple.__basicsize__
 _DATA, _NDIM, _SHAPE, _STRIDES, _BASE, _DTYPE, _FLAGS = range(7)
-_CONTIGUOUS_AND_ALIGNED = 0x101
+_C_ORDER, _FORTRAN_ORDER, _ALIGNED = 0x1, 0x2, 0x100
 
 _PLAN_SIZE = PLAN_HEAD + 2 * MAX_ORDER
 _PLAN = StructType("plan", entries=types.UniTuple(int64, _PLAN_SIZE))
 
 
 @inner
-def _order(array: int, known: Span) -> int:
-    """Return the order of a plain contiguous float array, or else 0."""
-    if span_at(array + _HEADER - 8, 1, int64)[0] != known[0]:
-        return 0
-    dtype = span_at(array + _HEADER, 7, int64)[_DTYPE]
-    small = span_at(array + _HEADER, 14, int32)
-    plain = small[2 * _FLAGS] & _CONTIGUOUS_AND_ALIGNED == _CONTIGUOUS_AND_ALIGNED
-    return small[2 * _NDIM] if plain and (dtype == known[1] or dtype == known[2]) else 0
+def _field(array: int, index: int) -> int:
+    """Return a field of an array's struct. Two of them are C ints."""
+    place = array + _HEADER + 8 * index
+    is_int = index in (_NDIM, _FLAGS)
+    return int64(span_at(place, 1, int32)[0]) if is_int else span_at(place, 1, int64)[0]
 
 
-@kernel(int64, int64, int64, INTEGERS)
-def contract_objects(tensor: int, vectors: int, count: int, setup: Array) -> tuple[Array, int]:
-    """Return the flat result and the number of modes kept, or DECLINED.
+@inner
+def _is_plain(array: int, order: int, known: Span) -> bool:
+    """Return whether an object is a plain contiguous float array with this many modes."""
+    if span_at(array + _HEADER - 8, 1, int64)[0] != known[_ARRAY] or _field(array, _NDIM) != order:
+        return False
+    dtype, flags = _field(array, _DTYPE), _field(array, _FLAGS)
+    is_float = dtype == known[_DOUBLE] or dtype == known[_SINGLE]
+    return is_float and flags & _ALIGNED != 0 and flags & (_C_ORDER | _FORTRAN_ORDER) != 0
+
+
+@kernel(int64, int64, int64, int64)
+def contract_objects(tensor: int, vectors: int, count: int, setup: int) -> tuple[Array, int]:
+    """Return the result, flat in the tensor's order, and the number of modes kept or DECLINED.
 
     `tensor` and `vectors` are the ids of an object and of a tuple of length `count`, which the
-    caller keeps alive. `setup` is the machine for the tensor's item size, followed by KNOWN.
+    caller keeps alive. `setup` is the address of KNOWN followed by the machine for the dtype.
     """
-    machine = span_of(setup)
-    known, items = skip(machine, len(machine) - 4), span_at(vectors + _ITEMS, count, int64)
-    if not 0 < count <= MAX_ORDER or _order(tensor, known) != count:
+    known, items = span_at(setup, 4, int64), span_at(vectors + _ITEMS, count, int64)
+    if not (0 < count <= MAX_ORDER and _is_plain(tensor, count, known)):
         return np.empty(0), DECLINED
-    fields = span_at(tensor + _HEADER, 7, int64)
-    shape, plan = (
-        span_at(fields[_SHAPE], count, int64),
+    shape, size, kept = span_at(_field(tensor, _SHAPE), count, int64), 1, 0
+    for j in range(count):
+        if shape[j] and items[j] == known[_NONE]:
+            size, kept = size * shape[j], kept + 1
+        elif not (
+            shape[j]
+            and _is_plain(items[j], 1, known)
+            and span_at(_field(items[j], _SHAPE), 1, int64)[0] == shape[j]
+        ):
+            return np.empty(0), DECLINED
+    ctx, plan, out = (
+        new(CONTEXT),
         span_at(address_of(new(_PLAN)), _PLAN_SIZE, int64),
+        np.empty(size),
     )
-    keep, kept, size, to_widen = 0, 0, 1, 0
-    for j in range(count):
-        plan[PLAN_HEAD + j] = shape[j]
-        if items[j] == known[3] and shape[j]:
-            keep, kept, size = keep | 1 << j, kept + 1, size * shape[j]
-            continue
-        if _order(items[j], known) != 1 or shape[j] == 0:
-            return np.empty(0), DECLINED
-        item = span_at(items[j] + _HEADER, 7, int64)
-        if span_at(item[_SHAPE], 1, int64)[0] != shape[j]:
-            return np.empty(0), DECLINED
-        to_widen += shape[j] * (item[_DTYPE] == known[2])
     # Vectors stay where they are: their offsets count from the start of memory.
-    out, widened = np.empty(size), np.empty(to_widen)
-    spare = span_of(widened)
+    ctx.starts, ctx.results = span_at(8, 1 << 59, float64), span_of(out)
     for j in range(count):
-        if not keep >> j & 1:
-            item = span_at(items[j] + _HEADER, 7, int64)
-            address = item[_DATA]
-            if item[_DTYPE] == known[2]:
-                narrow = span_at(address, shape[j], float32)
-                for i in range(shape[j]):
-                    spare[i] = narrow[i]
-                address, spare = address_of(spare), skip(spare, shape[j])
-            plan[PLAN_HEAD + count + j] = address // 8 - 1
-    ctx, plan[ORDER] = new(CONTEXT), count
-    prepare(ctx, plan, machine, spare, fields[_DATA])
-    ctx.starts, ctx.keep, ctx.results = span_at(8, 1 << 59, float64), keep, span_of(out)
+        mode = j if _field(tensor, _FLAGS) & _C_ORDER else count - 1 - j
+        plan[ORDER], plan[PLAN_HEAD + mode] = count, shape[j]
+        if items[j] == known[_NONE]:
+            ctx.keep |= 1 << mode
+            continue
+        address = _field(items[j], _DATA)
+        if _field(items[j], _DTYPE) == known[_SINGLE]:
+            wide = take(ctx, shape[j])
+            scale_into(wide, 1.0, span_at(address, shape[j], float32))
+            address = address_of(wide)
+        plan[PLAN_HEAD + count + mode] = address // 8 - 1
+    machine = span_at(setup + 8 * len(known), POLICY + 1, int64)
+    prepare(ctx, plan, machine, ctx.arena, _field(tensor, _DATA))
     run(machine[SOLVER], ctx)
-    keep_alive(widened)
     return out, kept

@@ -7,7 +7,7 @@ cache lines, since a store that straddles two costs several times as much.
 from numba import float64
 
 from fastrtt.kernels._blocks import AHEAD, L2, L3, prefetch_rows
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._simd import LANES, Vector, load, store, sums, zeros
 from fastrtt.kernels._vectors import add_scaled, scale_into

@@ -1,9 +1,9 @@
 """Sets up each kind of pass, cuts it into parts, and runs them in turn or on threads."""
 
 from fastrtt.kernels._calls import run_parts
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import DRIVER, PARTS, Data, count_work, release, take
 from fastrtt.kernels._gram import padded
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._jobs import COLUMNS, GRAM, JOB, PAIRS, PEAK, PRODUCT, ROUND_TRIP, tile_size
 from fastrtt.kernels._memory import Span, Struct, clear, cut, new
 from fastrtt.kernels._simd import LANES

@@ -5,10 +5,10 @@ from typing import Any
 
 from numba import int64
 
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import SWEEP, as_data, listed, release, take, vector
 from fastrtt.kernels._contract import contract, kronecker
 from fastrtt.kernels._found import subtract_found
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import FLOATS, Span, Struct, StructType, clear, copy, new
 from fastrtt.kernels._passes import round_trip
 from fastrtt.kernels._vectors import distance, normalize, scale_into

@@ -13,7 +13,8 @@ from numba import float32, float64, int64
 
 from fastrtt._validation import Array
 from fastrtt.kernels._blocks import AHEAD, L1, L3, add_row_dots, add_times
-from fastrtt.kernels._compile import INTEGERS, NUMBERS, Kernel, inner, readable
+from fastrtt.kernels._compile import INTEGERS, NUMBERS, Kernel, readable
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._machine import threads_for
 from fastrtt.kernels._memory import Span, clear, cut, keep_alive, skip, span_of
 from fastrtt.kernels._simd import LANES, load, prefetch, store, sums, zeros

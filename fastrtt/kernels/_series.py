@@ -118,7 +118,7 @@ class Series(NamedTuple):
             began, stop = time.perf_counter(), min(start + size, len(out))
             self._run(out, start, stop, setup, scratch, parts)
             speed_up = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
-            for index in start + np.flatnonzero(out[start:stop, 0] == _AGAIN):
+            for index in (start + np.flatnonzero(out[start:stop, 0] == _AGAIN)).tolist():
                 self._run_alone(out, index, index + 1, usable_threads())
             start, size = stop, max(parts, int(size * min(8.0, speed_up)))
 

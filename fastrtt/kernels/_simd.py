@@ -121,7 +121,7 @@ def load_singles(typing: Any, span: Any, at: Any) -> Any:
     """Read 2 * LANES float32 entries as they are."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = locate(context, builder, *args, WORD(2 * LANES))
+        pointer = locate(context, builder, args[0], args[1], WORD(2 * LANES))
         kind = context.get_value_type(_SINGLES)
         return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
 

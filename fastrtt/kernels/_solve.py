@@ -14,9 +14,9 @@ import math
 from numba import int64
 
 from fastrtt.kernels._calls import Worker
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import CONTEXT, LAST_OFFSET, SWEEP, WORKER64, listed, take, vector
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, SIGNED, WEIGHT, result_row
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     Span,
     Struct,
@@ -89,7 +89,7 @@ def _best_start(ctx: Struct, row: Span) -> float:
 
 @inner
 def _largest_entry(x: Span, single: bool) -> float:
-    """Return the entry of largest size. Of those that tie but for rounding, the first grows to it."""
+    """Return the entry of largest size. Of any that tie but for rounding, the first becomes it."""
     bits, top = span_at(address_of(x), len(x), int64), 0
     for i in range(len(x)):  # sizes order as their bits do, and integers vectorise
         top = max(top, bits[i] & _SIZE_BITS)

@@ -3,10 +3,10 @@
 import math
 
 from fastrtt.kernels._blocks import L3
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import PEEL, as_data, extent, listed, release, take, vector
 from fastrtt.kernels._contract import contract
 from fastrtt.kernels._found import subtract_found
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._lanczos import UNFOLDING, apply_twice, lanczos
 from fastrtt.kernels._memory import Span, Struct, copy, cut, new, skip
 from fastrtt.kernels._passes import gram, product

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numba import float64
 
-from fastrtt.kernels._compile import inner, kernel, readable
+from fastrtt.kernels._compile import kernel, readable
+from fastrtt.kernels._inner import inner
 
 # The fit runs on a histogram, so each of its steps costs the same for any number of values.
 _BINS = 256

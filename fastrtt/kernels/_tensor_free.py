@@ -8,7 +8,6 @@ and the most entries.
 from numba import int64
 
 from fastrtt.kernels._calls import Worker
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import CONTEXT, take, vector
 from fastrtt.kernels._draws import DRAWS, OTHER, normals, start_draws
 from fastrtt.kernels._found import (
@@ -20,6 +19,7 @@ from fastrtt.kernels._found import (
     result_row,
     subtract_found,
 )
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._lazy import SIDE, add_direction, ask, cross, enter, make_room
 from fastrtt.kernels._memory import (
     Span,

@@ -16,7 +16,6 @@ import math
 from numba import float32, float64
 
 from fastrtt.kernels._calls import Worker, call
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import CONTEXT, DRIVER, PARTS, SOLVER, WORKER64, release, take, vector
 from fastrtt.kernels._draws import (
     DRAWS,
@@ -29,6 +28,7 @@ from fastrtt.kernels._draws import (
     start_draws,
 )
 from fastrtt.kernels._found import HEAD, SIGNED, result_row
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import (
     Span,
     Struct,

@@ -7,10 +7,10 @@ does not raise the weight is replaced by a sweep.
 
 import math
 
-from fastrtt.kernels._compile import inner
 from fastrtt.kernels._context import FIRST_GROUP, LAST_GROUP, as_data, release, take, vector
 from fastrtt.kernels._contract import contract, kronecker
 from fastrtt.kernels._found import subtract_found
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._passes import pairs, round_trip
 from fastrtt.kernels._power import power, relative

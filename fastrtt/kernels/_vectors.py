@@ -4,7 +4,7 @@ import math
 
 from numba import float64
 
-from fastrtt.kernels._compile import inner
+from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, clear
 from fastrtt.kernels._simd import LANES, load, store, sums, zeros
 

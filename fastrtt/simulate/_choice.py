@@ -47,8 +47,8 @@ def core_limit(order: int) -> int:
 def core_error(shape: Sequence[int], rank: int) -> ValueError:
     """Return the error for a core past its limit, with the `max_iter` that is sure to fit."""
 
-    def worst(max_iter: int) -> float:
-        return _core_size(shape, rank, most_sweeps(rank, max_iter))
+    def worst(max_iter: int) -> int:
+        return int(_core_size(shape, rank, most_sweeps(rank, max_iter)))
 
     fitting = bisect_right(range(MAX_BASIS // rank - 11), core_limit(len(shape)), key=worst) - 1
     remedy = f"max_iter={fitting} or less" if fitting > 0 else "fewer modes or components"

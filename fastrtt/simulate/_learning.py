@@ -143,7 +143,9 @@ def tensor_ridge(
     fits = spike_trials(norms * math.sqrt(n / sum(shape)), shape, planted, len(norms), request)
     shares = fits.weights / fits.norm[:, None]
     ratio = (shares * (fits.overlaps.prod(axis=-1) * norms).sum(axis=-1)).sum(axis=-1)
-    return _classified(ratio, fits.norm, request, fits.n_iter.sum(1), fits.converged.all(1))
+    return _classified(
+        ratio, fits.norm, request, fits.n_iter.sum(1), np.asarray(fits.converged.all(1))
+    )
 
 
 def linear_clustering(
