@@ -71,6 +71,7 @@ def _library_fit(fit):
     def entry(case):
         tensor, rank = _in_c_order(case)[0], _rank(case)
         sweeps = [found[2] for found in expert.deflate(tensor, rank)]
+        fit(np.arange(24.0).reshape(2, 3, 4), 1)  # imports the library
 
         def call():
             counts = iter(sweeps)
@@ -87,6 +88,7 @@ def _tensorly(tensor, sweeps):
     from tensorly.decomposition import parafac
 
     # Of its three ways to take an SVD, this is by far the fastest.
+    sweeps += 10 * (tensor.ndim == 2)  # the expert's start is exact there, and this one is not
     options = {"svd": "randomized_svd", "random_state": 0, "tol": 0, "n_iter_max": sweeps}
     weights, factors = tensorly.cp_normalize(parafac(tensor, 1, **options))
     return weights[0], [factor[:, 0] for factor in factors]
