@@ -11,7 +11,7 @@ import pytest
 from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 from study_experiments import draws, fatal, flaky, fragile, run, threads
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from fastrtt import ConvergenceWarning, simulate, study
 from fastrtt.study._runner import BLOCKS_PER_WORKER
@@ -60,13 +60,12 @@ def test_every_executor_gives_the_same_trials(executor, tmp_path):
 
 
 def test_workers_take_one_core_each_and_settings_are_put_back(executor):
-    with threadpool_limits(2, user_api="blas"):
-        before = executor.submit(numba.get_num_threads).result(), numba.get_num_threads()
-        pools, filters = threadpool_info(), warnings.filters[:]
-        trials = run(threads, {"scale": [1, 2]}, n_trials=20, executor=executor).trials
-        assert (trials[["numba", "blas"]] == 1).all(axis=None)
-        assert (threadpool_info(), warnings.filters) == (pools, filters)
-        assert (executor.submit(numba.get_num_threads).result(), numba.get_num_threads()) == before
+    before = executor.submit(numba.get_num_threads).result(), numba.get_num_threads()
+    pools, filters = threadpool_info(), warnings.filters[:]
+    trials = run(threads, {"scale": [1, 2]}, n_trials=200, executor=executor).trials
+    assert (trials[["numba", "blas"]] == 1).all(axis=None)
+    assert (threadpool_info(), warnings.filters) == (pools, filters)
+    assert (executor.submit(numba.get_num_threads).result(), numba.get_num_threads()) == before
 
 
 def test_one_warning_in_all(executor):

@@ -4,11 +4,13 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 import numba
+import scipy.linalg  # noqa: F401 - a limit reaches only the BLAS libraries that are already loaded
 from threadpoolctl import threadpool_limits
 
 from fastrtt._errors import ConvergenceWarning
@@ -69,8 +71,24 @@ def _ignore_in_blocks() -> Iterator[None]:
             warnings.filters.remove(("ignore", None, _WarningInBlock, None, 0))  # type: ignore[attr-defined]
 
 
+def _on_a_new_thread(function: Callable[[], Any]) -> Any:
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function).result()
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
+    # threadpoolctl lets only the thread that set OpenBLAS's limit change it, while that thread
+    # lives. The last worker out is seldom the first in, so neither does it.
+    limits = _on_a_new_thread(lambda: threadpool_limits(1, user_api="blas"))
+    try:
+        yield
+    finally:
+        _on_a_new_thread(limits.restore_original_limits)
+
+
 _FILTER = _Shared(_ignore_in_blocks)
-_SERIAL_BLAS = _Shared(lambda: threadpool_limits(1, user_api="blas"))
+_SERIAL_BLAS = _Shared(_serial_blas)
 
 
 @contextmanager
@@ -88,7 +106,8 @@ def muted() -> Iterator[set[type]]:
 @contextmanager
 def one_core() -> Iterator[None]:
     """Keep Numba and BLAS to the calling thread."""
-    with _SERIAL_BLAS, ExitStack() as undo:
+    # Some BLAS builds have one limit for the process, and others one for each thread.
+    with _SERIAL_BLAS, threadpool_limits(1, user_api="blas"), ExitStack() as undo:
         threads = usable_threads()
         if threads > 1:
             numba.set_num_threads(1)
