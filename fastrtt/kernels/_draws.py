@@ -56,7 +56,7 @@ def _fill(
 
 def fill(out: Array, seed: int, stream: int = 0, scale: float = 1.0) -> None:
     """Fill a contiguous vector with normals of deviation `scale`."""
-    threads = threads_for(8 * out.size)
+    threads = threads_for(2 * out.size)
     workers = FILL_WORKERS[out.itemsize].address, driver_for(threads), threads
     for start in range(0, out.size, _PER_CALL):
         piece, chunk = out[start : start + _PER_CALL], start * out.itemsize // CHUNK_BYTES
