@@ -26,6 +26,7 @@ Method: TypeAlias = Literal["auto", "power"]
 
 MAX_RANK = 10_000  # each component is subtracted from all later ones, so time grows as rank²
 _DEFAULT_MAX_RANK = 50
+_EPS = {8: 2.0**-52, 4: 2.0**-46}  # the share of the squared norm that rounding can explain
 
 
 def _refuse(tensor: Array, name: str) -> NoReturn:
@@ -45,7 +46,7 @@ class _Fit:
         self.rows = np.empty(HEAD + self.plan.length)
 
     def find(self, index: int) -> RankOne:
-        """Return a component, once those before it have been found."""
+        """Return a component, with a float64 weight, once those before it have been found."""
         tensor, plan, width = self.tensor, self.plan, HEAD + self.plan.length
         if index * width == self.rows.size:
             self.rows = np.concatenate([self.rows, self.rows])
@@ -61,7 +62,7 @@ class _Fit:
         vectors = row[HEAD:].astype(FLOAT32) if single else row[HEAD:]
         pieces = tuple([vectors[piece] for piece in plan.pieces])
         converged = residual <= self.settings.tol
-        return RankOne(tensor.dtype.type(weight), pieces, int(n_iter), residual, converged)
+        return RankOne(row[WEIGHT], pieces, int(n_iter), residual, converged)
 
 
 def components(tensor: ArrayLike) -> Iterator[RankOne]:
@@ -118,7 +119,7 @@ def rank_one(
     result = _Fit(tensor, starts, settings).find(0)
     if not result.converged:
         warn_unconverged(False, "fits", settings)
-    return result
+    return result._replace(weight=np.float32(result.weight)) if tensor.itemsize == 4 else result
 
 
 def _stack_layout(tensors: Array) -> tuple[Array, Plan]:
@@ -242,8 +243,10 @@ def deflate(
         noise_std = as_real(noise_std, "noise_std", minimum=0)
     starts = Starts(init, n_init, random_state, tensor.shape, 0 if automatic else limit, 1)
     settings = check_settings(starts.spectral, method, tol, max_iter, tensor.dtype)
-    fit = _Fit(tensor, starts, settings)
-    entries, eps = fit.entries.view(tensor.dtype), float(np.finfo(tensor.dtype).eps)
+    # A component's error must not pass for a further one, so a search works to float64's tolerance.
+    finer = settings._replace(tol=1e-8) if automatic and tol is None else settings
+    fit = _Fit(tensor, starts, finer)
+    entries, eps = fit.entries.view(tensor.dtype), _EPS[tensor.itemsize]
     hit_max_rank = False
     if automatic:
         size = frobenius(entries)

@@ -12,7 +12,7 @@ from typing import Protocol, TypeVar
 import numpy as np
 
 from fastrtt.kernels import _curve
-from fastrtt.theory._model import build_models
+from fastrtt.theory._model import build_models, real_modes
 
 # Noise passes a ceiling with probability e^(−rarity), times a factor of about 1/15 that the
 # large-deviation rate leaves out. These were set by simulation, to pass at most 1.5% of pure noise.
@@ -37,7 +37,7 @@ Component = TypeVar("Component", bound=_Weighted)
 
 def _noise_left(shape: Sequence[int], rank: int) -> tuple[tuple[int, ...], int]:
     """Return the shape and degrees of freedom of the noise that `rank` true components leave."""
-    sizes = tuple(int(size) for size in shape if size > 1) or (1,)
+    sizes = real_modes(tuple(map(int, shape)))
     if len(sizes) == 2:  # a singular triplet takes a whole row and column with it
         rows, columns = (max(size - rank, 0) for size in sizes)
         return (rows, columns), rows * columns
@@ -50,7 +50,7 @@ def _ceiling(sizes: tuple[int, ...], freedom: float = math.inf, rarity: float = 
 
     The unit is the noise's deviation, or with `freedom` given, the noise's own Frobenius norm.
     """
-    sizes = tuple(size for size in sizes if size > 1) or (1,)
+    sizes = real_modes(sizes)
     # These sum to the number of free parameters of a component, which matters at small sizes.
     effective = np.array([sizes], float) - (1 - 1 / len(sizes))
     total = sum(sizes) - len(sizes) + 1
@@ -142,7 +142,7 @@ def select(
     max_rank : int
         The most components to keep.
     eps : float
-        The precision of the data. The search ends at weights near ``sqrt(eps) * tensor_norm``.
+        The share of the squared norm that rounding can explain. The search ends at weights near ``sqrt(eps) * tensor_norm``.
 
     Returns
     -------

@@ -28,7 +28,7 @@ def as_numeric(value: ArrayLike, name: str) -> Array:
     if type(value) is not np.ndarray:
         if _holds_mask(value):
             raise TypeError(f"{name} is a masked array; fill it first, as in {name}.filled(0)")
-        if hasattr(value, "nnz"):
+        if hasattr(type(value), "nnz"):
             raise TypeError(f"{name} is a sparse array; it must be dense")
         try:
             value = np.asarray(value)
@@ -89,7 +89,7 @@ def as_reals(
 ) -> Array:
     """Return finite float64 values that are at least `minimum`, or above it if `strict`."""
     if type(value) is int:  # may exceed 64 bits
-        value = float(value)
+        value = float(value) if abs(value) < 1e308 else math.inf
     array = as_numeric(value, name).astype(FLOAT64, copy=False)
     good = np.isfinite(array) & (array > minimum if strict else array >= minimum)
     if not good.all():
@@ -101,7 +101,7 @@ def as_reals(
 
 def as_real(value: Any, name: str, *, minimum: float = -math.inf, strict: bool = False) -> float:
     """Return one finite number, bounded as in `as_reals`."""
-    if type(value) in (float, int) and minimum < value < math.inf:
+    if type(value) in (float, int) and minimum < value < 1e308:
         return float(value)
     array = as_reals(value, name, minimum=minimum, strict=strict)
     if array.ndim:

@@ -13,6 +13,8 @@ from fastrtt import __version__, deflate, simulate, theory
 from fastrtt._algebra import frobenius
 from fastrtt._files import check_target, read_tensor, save_deflation
 from fastrtt._validation import Array, as_tensor
+from fastrtt.theory._model import real_modes
+from fastrtt.theory._spike import spike_of_sizes
 
 
 def _measured(values: Array) -> str:
@@ -26,7 +28,7 @@ def _spike(args: argparse.Namespace) -> None:
         beta, shape, n_trials=args.trials, init=args.init, random_state=args.seed
     )
     regime = "spectral" if args.init == "spectral" else "local"
-    limit, thresholds = theory.spike(beta, shape, regime=regime), theory.thresholds(shape)
+    limit, thresholds = spike_of_sizes(beta, shape, regime), theory.thresholds(real_modes(shape))
     print(f"shape {shape}, beta {beta:g}, {args.init} start, {args.trials} trials")
     print(f"\n{'':22}{'measured':20}predicted")
     print(f"{'singular value':22}{_measured(trials.singular_value):19} {limit.singular_value:.4f}")

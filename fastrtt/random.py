@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,7 +33,7 @@ def standard_normal(
     size : int or sequence of int
         The shape. It may be left out with `out`.
     dtype : float64 or float32
-        With `out`, that array's dtype is used.
+        A float32 `out` implies float32.
     random_state : None, int, SeedSequence or Generator
     out : ndarray, optional
         A contiguous float array to fill.
@@ -48,7 +49,7 @@ def standard_normal(
     dtype, stream = as_float_dtype(dtype), as_int(stream, "stream", minimum=0)
     shape = None
     if size is not None or out is None:
-        sizes = size if isinstance(size, Sequence | np.ndarray) else [size]
+        sizes: Any = size if np.iterable(size) else [size]
         shape = tuple([as_int(n, "size", minimum=0) for n in sizes])
     if out is None:
         assert shape is not None
@@ -64,7 +65,7 @@ def _check_out(out: Array, shape: tuple[int, ...] | None, dtype: np.dtype) -> No
     if not isinstance(out, np.ndarray) or isinstance(out, np.ma.MaskedArray):
         raise TypeError(f"out must be a plain NumPy array, got {type(out).__name__}")
     if out.dtype not in (np.float32, dtype):
-        raise TypeError(f"out must have dtype {dtype} or float32, got {out.dtype}")
+        raise TypeError(f"out must have dtype {dtype}, got {out.dtype}")
     if not (out.flags.forc and out.flags.writeable and out.flags.aligned):
         raise ValueError("out must be contiguous, aligned and writable")
     if shape is not None and shape != out.shape:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import tensorly
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import block_diag
 
 import fastrtt
 from fastrtt import deflate, rank_one, rank_one_batch
@@ -252,3 +253,49 @@ def test_the_residual_is_the_true_one():
 def test_bad_options_are_named(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         deflate(NOISE, **{"rank": 2, **options})
+
+
+@methods
+@pytest.mark.parametrize("size", [3, 40, 450])
+def test_repeated_singular_values_are_all_found(method, size):
+    rng = np.random.default_rng(5)
+    left, right = (np.linalg.qr(rng.standard_normal((size, 3)))[0] for _ in range(2))
+    assert_allclose(deflate(left * [3, 3, 1] @ right.T, 3, method=method).weights, [3, 3, 1])
+    assert_allclose(deflate(np.eye(size), 3, method=method).weights, 1)
+    tensor = np.einsum("r,ir,jr,kr", [3, 3, 2.5], left, right, np.eye(4, 3))
+    assert_allclose(deflate(tensor, 3, method=method).weights, [3, 3, 2.5])
+
+
+def curvature(tensor, fit):
+    """The largest eigenvalue of the block matrix along the spheres. At a maximum it is under 1."""
+    vectors = [v.astype(float) for v in fit.vectors]
+    along = block_diag(*(np.eye(v.size) - np.outer(v, v) for v in vectors))
+    return (
+        np.linalg.eigvalsh(along @ fastrtt.block_matrix(tensor, vectors) @ along)[-1] / fit.weight
+    )
+
+
+@pytest.mark.parametrize(("method", "dtype"), [("auto", float), ("auto", "f4"), ("power", float)])
+def test_a_symmetric_tensor_does_not_end_on_a_saddle(method, dtype):
+    shapes = [*itertools.product([2, 3, 5, 21], repeat=3), (3,) * 6, (10, 11, 9, 8), (3, 70, 71)]
+    w_state = np.indices((2, 2, 2)).sum(0) == 1
+    for tensor in [w_state, *(np.indices(shape).sum(0) % 2 for shape in shapes)]:
+        assert (
+            curvature(tensor, rank_one(tensor.astype(dtype), method=method, max_iter=10**5)) < 1.01
+        )
+
+
+def test_a_wrong_scale_does_not_stall_a_fit():
+    tensor = np.zeros((40, 40, 40))
+    tensor[0, 0, 0], tensor[3, 4, 5], tensor[5, 6, 7] = 1e-150, 1, 0.5
+    assert rank_one(tensor, init="random", random_state=0).n_iter < 20
+
+
+def test_automatic_rank_sees_past_an_offset_in_float32():
+    tensor = fastrtt.datasets.make_spiked_tensor([8, 6, 4], (40, 60, 50), random_state=0)[0]
+    result = deflate(np.float32(tensor + 100), "auto")
+    assert len(result.weights) == 4 and result.noise_std == pytest.approx(150**-0.5, rel=0.01)
+    exact = np.float32(deflate(tensor[0], 3).to_tensor())
+    assert (
+        len(deflate(exact, "auto").weights) == len(deflate(exact, "auto", method="power")[0]) == 3
+    )

@@ -146,3 +146,18 @@ def test_bad_samples_are_refused(name):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             getattr(simulate, name)(norm, (4, 5), n)
+
+
+def test_a_spike_lost_to_correlation_is_refused_before_drawing():
+    with pytest.raises(ValueError, match="max_iter="):
+        simulate.spike([4, 3], HUGE, correlation=0.9, init="planted", max_iter=10**4)
+
+
+def test_modes_of_size_one_change_no_law():
+    for name in ("tensor_ridge", "tensor_clustering"):
+        plain, padded = (getattr(theory, name)(1, s, 36).error for s in [(28, 28), (28, 28, 1)])
+        assert plain == padded
+    trials = simulate.tensor_ridge(1, (280, 1, 280), 360, n_trials=500, random_state=0)
+    assert trials.error.mean() == pytest.approx(
+        theory.tensor_ridge(1, (280, 1, 280), 360).error, abs=0.01
+    )

@@ -152,14 +152,15 @@ def plain_samples(norms, shape, n, correlation):
     return samples, labels, means
 
 
+@pytest.mark.parametrize("shape", [(4, 6, 5), (5, 6)])
 @pytest.mark.parametrize("norms", [[1.5], [0.4], [2.0, 1.2]])
-def test_classifiers_follow_whole_data_sets(norms):
-    shape, n = (4, 6, 5), 14
+def test_classifiers_follow_whole_data_sets(norms, shape):
+    n, modes = 14, tuple(range(1, len(shape) + 1))
     samples, labels, means = plain_samples(norms, shape, n, 0.3)
     full = np.einsum("s,ts...->t...", labels, samples) / np.sqrt(n * sum(shape))
     low_rank = np.array([fastrtt.deflate(w, len(norms)).to_tensor() for w in full])
     for twin, weights in [(simulate.ridge, full), (simulate.tensor_ridge, low_rank)]:
-        mean, std = np.sum(weights * means, (1, 2, 3)), np.sqrt(np.sum(weights**2, (1, 2, 3)))
+        mean, std = np.sum(weights * means, modes), np.sqrt(np.sum(weights**2, modes))
         trials = twin(norms, shape, n, correlation=0.3, n_trials=FAST, random_state=6)
         assert_same_law(np.transpose(trials[:3]), np.c_[mean, std, stats.norm.sf(mean / std)])
 

@@ -35,6 +35,7 @@ def test_figure_2_of_the_paper():
 @quick
 @given(shapes, st.floats(0, 6), st.integers(1, 5000), regimes)
 def test_laws_follow_from_the_spike(shape, norm, n, regime):
+    shape = tuple(size + 1 for size in shape)  # the laws drop a mode of size 1
     p = sum(shape)
     value, q = theory.spike(norm * (n / p) ** 0.5, shape, regime=regime)
     expected = value * norm * q.prod(), value, ndtr(-norm * q.prod())

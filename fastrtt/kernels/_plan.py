@@ -15,7 +15,7 @@ import numpy as np
 
 from fastrtt._validation import Array
 from fastrtt.kernels._simd import LANES
-from fastrtt.kernels._spectral import GRAM_LIMIT, MEMO_HEAD
+from fastrtt.kernels._spectral import GRAM_LIMIT, MEMO_HEAD, ROOMY
 
 
 class Plan(NamedTuple):
@@ -28,15 +28,17 @@ class Plan(NamedTuple):
 def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
     """Order the modes for the spectral start.
 
-    The cheapest Gram matrix is that of the smallest mode, but a tiny mode says little about the
-    spike, and leaves a large remainder.
+    A Gram matrix costs in proportion to its mode's size, but a short mode says less about the
+    spikes, and leaves a large remainder.
     """
     left, order = sorted(modes), []
     while len(left) > 1:
         entries = math.prod(shape[j] for j in left)
         by_size = sorted(left, key=shape.__getitem__)
         least = 8 if entries < 1 << 25 else 24
-        mode = next((j for j in by_size if shape[j] >= least), by_size[-1])
+        roomy = [j for j in by_size if ROOMY <= shape[j] <= 3 * ROOMY]
+        short = [j for j in by_size if least <= shape[j] < ROOMY][::-1]
+        mode = next(iter(roomy + short + [j for j in by_size if shape[j] >= least]), by_size[-1])
         if len(left) == 2:
             mode, fastest = by_size[0], max(left, key=modes.index)
             if shape[mode] > GRAM_LIMIT and shape[fastest] <= 4 * shape[mode]:
@@ -80,7 +82,7 @@ def make_plan(shape: tuple[int, ...], axes: tuple[int, ...] | None = None) -> Pl
     array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
     arena = min(3 * entries + (1 << 16), entries // 32 + (1 << 21))
     if min(sizes) < 12:
-        arena += 2 * entries // min(sizes)
+        arena += 2 * entries // min(sizes) + 16 * starts[-1]
     pieces = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=False))
     return Plan(array, pieces, starts[-1], memo + arena)
 

@@ -30,7 +30,7 @@ def _vector_trial(address: int, part: int) -> None:
 
 
 def _matrix_trial(address: int, part: int) -> None:
-    """Give the top singular value and both alignments of a standard Gaussian matrix with a spike.
+    """Give the top singular value and both signed alignments of Gaussian noise plus a spike.
 
     The numbers are the rows, the columns and the spike, which is added to the first entry. The
     integer is the depth. Rotations that fix the first column make the matrix upper bidiagonal,
@@ -67,7 +67,7 @@ def _matrix_trial(address: int, part: int) -> None:
     chance = normal(ctx, draws)
     chance /= math.sqrt(chance * chance + chi_square(ctx, draws, rows - 2.0)[0])
     across = math.sqrt(below * (1.0 - left * left)) * chance
-    ctx.row[0], ctx.row[1] = value / unit, min(1.0, abs(corner * left + across) * unit / first_a)
+    ctx.row[0], ctx.row[1] = value / unit, (corner * left + across) * unit / first_a
     ctx.row[2] = right[0]
 
 

@@ -48,19 +48,23 @@ def _ascend(ctx: Struct, vectors: Span, spectral: bool) -> float:
     if ctx.method == AUTO and ctx.order == 2:
         return top_triplet(ctx, vectors)
     clear_cut = spectral and ctx.order > 1 and spectral_start(ctx, vectors)
+    if spectral and not newton and ctx.order > 2:
+        # On a symmetric tensor the start can be a saddle, which sweeps would never leave.
+        nudge = take(ctx, ctx.length)
+        scramble(nudge, 0)
+        for j in range(ctx.order):
+            piece = vector(ctx, vectors, j)
+            add_scaled(
+                piece, min(300.0 * ctx.tol, 0.03 / math.sqrt(len(piece))), vector(ctx, nudge, j)
+            )
+            normalize(piece, piece)
     if not (newton and clear_cut):
         weight = power(ctx, vectors, max(ctx.tol, _SETTLED) if newton else ctx.tol, ctx.max_iter)
+        if weight > 1e60:  # the sample gave the wrong scale, and squares may overflow
+            return math.nan
         if not newton or ctx.n_iter == ctx.max_iter or not weight > NOTHING * ctx.floor:
             return weight
-        if not spectral:  # a nudge, so that a symmetric start cannot come to rest on a saddle
-            nudge = take(ctx, ctx.length)
-            scramble(nudge, 0)
-            for j in range(ctx.order):
-                piece = vector(ctx, vectors, j)
-                size = min(300.0 * ctx.tol, 0.03) / math.sqrt(len(piece))
-                add_scaled(piece, size, vector(ctx, nudge, j))
-                normalize(piece, piece)
-    return climb(ctx, vectors)
+    return climb(ctx, vectors, clear_cut)
 
 
 @inner

@@ -20,10 +20,25 @@ GRAM_LIMIT = 48 * LANES
 # The memo lasts from one component to the next: these entries, then the first Gram matrix.
 SCALE, FIRST_TRACE, TRACE, MEMO_HEAD = range(4)
 
-# A start is resolved to this share of the spectrum's width. At ten times as much, Lanczos
-# iteration stops on the second of two close spikes in some runs.
-_LOOSE = 0.004
+# A start is resolved to this share of the spectrum's width, which is also about the chance of
+# stopping on the second of two close spikes. Steps on a Gram matrix are cheap, and passes are not.
+_LOOSE_WITH_GRAM, _LOOSE = 1e-4, 2e-3
 _CANDIDATES = 3
+ROOMY = 32  # in a mode this long, unrelated vectors are nearly orthogonal
+
+
+@inner
+def _key(ctx: Struct, use: int) -> int:
+    """Give each component its own starts: within a tied space, the last one's start is used up."""
+    return 64 * ctx.n_found + use
+
+
+@inner
+def _start_vector(ctx: Struct, unfolding: Struct, vectors: Span, use: int) -> float:
+    """Set the unfolding's vector to its top singular one, roughly, and return the eigenvalue."""
+    scramble(vector(ctx, vectors, unfolding.mode), _key(ctx, use))
+    loose = _LOOSE_WITH_GRAM if len(unfolding.gram) else _LOOSE
+    return lanczos(ctx, unfolding, vectors, loose, 1e-9, 48)[0]
 
 
 @inner
@@ -89,8 +104,7 @@ def _peel(ctx: Struct, first: Struct, vectors: Span) -> float:
         unfolding.gram = take(ctx, size * size if size <= GRAM_LIMIT else 0)
         if size <= GRAM_LIMIT:
             gram(ctx, data, size, extent(ctx, alive & -(2 << mode)), ctx.scale, unfolding.gram)
-        scramble(vector(ctx, vectors, mode), place)
-        lanczos(ctx, unfolding, vectors, _LOOSE, 1e-9, 48)
+        _start_vector(ctx, unfolding, vectors, _CANDIDATES + place)
         contract(ctx, data, alive, alive ^ 1 << mode, vectors, rest)
         alive ^= 1 << mode
     scale_into(rest, ctx.scale, rest)
@@ -103,7 +117,7 @@ def _peel(ctx: Struct, first: Struct, vectors: Span) -> float:
 def spectral_start(ctx: Struct, vectors: Span) -> bool:
     """Set the vectors to a start, and return whether its weight stands out from the noise.
 
-    When it does not, the spike may lie along the second or third singular vector. Those are tried
+    When in doubt, the best spike may lie along the second or third singular vector. Those are tried
     too, and the start of largest weight is kept.
     """
     mark, first = ctx.top, new(UNFOLDING)
@@ -111,25 +125,36 @@ def spectral_start(ctx: Struct, vectors: Span) -> bool:
     trial = take(ctx, ctx.length)
     copy(trial, vectors)
     x, change = vector(ctx, trial, first.mode), take(ctx, ctx.sizes[first.mode])
-    energy, roots, best, clear_cut = _trace(first.gram, len(x)), 0.0, -1.0, False
+    energy, roots, best, stands_out = _trace(first.gram, len(x)), 0.0, -1.0, False
     for j in range(ctx.order):
         roots += math.sqrt(ctx.sizes[j])
     for candidate in range(min(_CANDIDATES, len(x))):
-        scramble(x, -candidate)
-        value, _ = lanczos(ctx, first, trial, _LOOSE, 1e-9, 48)
+        value = _start_vector(ctx, first, trial, candidate)
         weight = _peel(ctx, first, trial) + 0.0 * value
-        if not weight <= best:
-            best = weight
-            copy(vectors, trial)
         # Noise of deviation σ has no rank-one weight above σ Σ √p_j.
-        clear_cut = not best * best * (ctx.data[1] / (roots * roots) + 1.0) < energy
-        if clear_cut or ctx.order == 2:
+        clear_cut = not weight * weight * (ctx.data[1] / (roots * roots) + 1.0) < energy
+        # In a short mode the vectors of several spikes overlap, and the top one may be a blend.
+        # A lone spike's squared weight is the eigenvalue's excess, less what noise adds to that.
+        excess = value - (energy - value) / max(len(x) - 1, 1)
+        excess -= 2.5 * energy * energy / ctx.data[1] / excess
+        enough = clear_cut and (len(x) >= ROOMY or weight * weight > 0.9 * excess)
+        is_last = ctx.order == 2 or (enough and candidate == 0) or len(first.gram) == 0
+        if not is_last:
+            scale_into(change, -value, x)
+            _update(first.gram, x, change)
+            # x may mix tied components, so a start is judged after one update of it.
+            contract(ctx, ctx.data, first.alive, 1 << first.mode, trial, change)
+            subtract_found(ctx, trial, 1 << first.mode, 1.0, change)
+            scale_into(change, ctx.scale, change)
+            weight = normalize(x, change)
+        if not weight <= best:
+            best, stands_out = weight, clear_cut
+            copy(vectors, trial)
+        if is_last or (enough and len(x) >= ROOMY):
             break
-        scale_into(change, -value, x)
-        _update(first.gram, x, change)
     vectors[ctx.offsets[0]] += 0.0 * best  # passes on a NaN
     release(ctx, mark)
-    return clear_cut
+    return stands_out
 
 
 @inner
@@ -143,7 +168,7 @@ def top_triplet(ctx: Struct, vectors: Span) -> float:
     _first_unfolding(ctx, unfolding)
     x, y = vector(ctx, vectors, unfolding.mode), vector(ctx, vectors, 1 - unfolding.mode)
     exact, rough = take(ctx, len(x)), take(ctx, len(x))
-    scramble(x, 0)
+    scramble(x, _key(ctx, 0))
     rounds, tol = 0, max(0.5 * ctx.tol, 1e-15)
     while True:
         matrix = unfolding.gram

@@ -2,7 +2,7 @@
 
 One pass gives every pairwise contraction, and with them the weight, the gradient and the Hessian
 on the product of spheres. Conjugate gradients then work on those small blocks alone. A step that
-does not raise the weight is replaced by a sweep.
+does not raise the weight is replaced by a sweep, and a saddle is left along its upward curve.
 """
 
 import math
@@ -13,9 +13,9 @@ from fastrtt.kernels._found import subtract_found
 from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._passes import pairs, round_trip
-from fastrtt.kernels._power import power, relative
+from fastrtt.kernels._power import NOTHING, power, relative
 from fastrtt.kernels._spectral import FIRST_TRACE
-from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into
+from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into, scramble
 
 _RADIUS = 0.4  # the longest step: beyond it the quadratic model can jump to another maximum
 _TINY = 1e-5  # a step whose square is near the rounding error of a reported residual
@@ -123,31 +123,52 @@ def _residual(ctx: Struct, slope: Span, weight: float) -> float:
 
 
 @inner
-def climb(ctx: Struct, vectors: Span) -> float:
+def _escape(
+    ctx: Struct, blocks: Span, vectors: Span, weight: float, work: Span, radius: float, step: Span
+) -> float:
+    """At a stationary point, look for a step that curves upwards. Return its rise, or 0."""
+    scramble(step, ctx.n_iter)
+    _apply(ctx, blocks, vectors, step, 1e-10, work)
+    rise = _step(ctx, blocks, vectors, weight, work, radius, step)
+    return rise if rise > max(1e-6, ctx.tol) * weight + NOTHING * ctx.floor else 0.0
+
+
+@inner
+def climb(ctx: Struct, vectors: Span, clear_cut: bool) -> float:
     """Climb from vectors of positive weight to a maximum, and return its weight."""
     mark, n = ctx.top, ctx.length
     blocks, slope = take(ctx, blocks_size(ctx)), take(ctx, n)
     step, before = take(ctx, n), take(ctx, n)
-    radius, weight, rise = _RADIUS, 0.0, 0.0
+    # Only exact symmetry leads to a saddle. It is looked for unless that is dear and the climb was
+    # an ordinary one, of several steps from a spike that stood out.
+    wary = not clear_cut or ctx.data[1] <= 4096 or 32 * len(blocks) < ctx.data[1]
+    radius, weight, rise, proved = _RADIUS, 0.0, 0.0, False
     while True:
-        pairwise(ctx, vectors, blocks)
-        earlier, weight = weight, _apply(ctx, blocks, vectors, vectors, 1 / (ctx.order - 1), slope)
-        slack = 1e-13 * earlier + ctx.floor
-        if rise > 0.0 and weight < earlier - slack:
-            copy(vectors, before)
-            ctx.n_iter -= 1
-            weight = power(ctx, vectors, 0.0, 0)
-            radius, rise = 0.5 * math.sqrt(dot(step, step)), 0.0
-            continue
-        if rise > 10.0 * slack:
-            agreement = (weight - earlier) / rise
-            radius = min(_RADIUS, radius * (0.5 if agreement < 0.3 else 1.0 + (agreement > 0.7)))
+        if not proved:
+            pairwise(ctx, vectors, blocks)
+            earlier, slack = weight, 1e-13 * weight + ctx.floor
+            weight = _apply(ctx, blocks, vectors, vectors, 1 / (ctx.order - 1), slope)
+            if rise > 0.0 and weight < earlier - slack:
+                copy(vectors, before)
+                ctx.n_iter -= 1
+                weight = power(ctx, vectors, 0.0, 0)
+                radius, rise = 0.5 * math.sqrt(dot(step, step)), 0.0
+                continue
+            if rise > 10.0 * slack:
+                agreement = (weight - earlier) / rise
+                radius = min(_RADIUS, radius * (0.5 if agreement < 0.3 else 1 + (agreement > 0.7)))
         ctx.residual = _residual(ctx, slope, weight) + 0.0 * weight
-        # A start that already passes still takes a step, which removes float32's traces from it.
-        enough = ctx.tol if ctx.n_iter else min(ctx.tol, 1e-15)
-        if not ctx.residual > enough or ctx.n_iter >= ctx.max_iter:
+        if ctx.n_iter >= ctx.max_iter or ctx.residual != ctx.residual:
             break
-        rise = _step(ctx, blocks, vectors, weight, slope, radius, step)
+        # A start that already passes still takes a step, which removes float32's traces from it.
+        if ctx.residual > (ctx.tol if ctx.n_iter else min(ctx.tol, 1e-15)):
+            rise = _step(ctx, blocks, vectors, weight, slope, radius, step)
+        elif wary or ctx.n_iter <= 1:
+            rise = _escape(ctx, blocks, vectors, weight, slope, radius, step)
+            if rise == 0.0:
+                break
+        else:
+            break
         copy(before, vectors)
         add_scaled(vectors, 1.0, step)
         for j in range(ctx.order):
@@ -157,8 +178,8 @@ def climb(ctx: Struct, vectors: Span) -> float:
         # are at most `error`, so the test is still exact, and needs no further pass.
         squared, norm = dot(step, step), math.sqrt(ctx.memo[FIRST_TRACE])
         error = ctx.order * squared * (0.51 * norm / weight + 2.0)
-        if norm > 0.0 and squared < _TINY**2 and _residual(ctx, slope, weight) + error <= ctx.tol:
-            weight, ctx.residual = weight + rise, _residual(ctx, slope, weight)
-            break
+        proved = norm > 0.0 and squared < _TINY**2
+        proved = proved and _residual(ctx, slope, weight) + error <= ctx.tol
+        weight += rise * proved
     release(ctx, mark)
     return weight

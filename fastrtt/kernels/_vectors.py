@@ -65,6 +65,7 @@ def distance(x: Span, a: float, y: Span) -> float:
 def scramble(out: Span, key: int) -> None:
     """Fill with fixed numbers in [-1, 1) that no structure in real data is orthogonal to."""
     state, i = 0x2545F4914F6CDD1D * (2 * key + 1), 0
+    state ^= state >> 31
     while i < len(out):
         state = state * 6364136223846793005 + 1442695040888963407
         out[i] = state * 2.0**-63

@@ -1,10 +1,12 @@
 """Runs trials of the spiked model on the chosen engine, and unpacks their rows."""
 
 import math
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastrtt._decompose import components
 from fastrtt._limits import check_fits
 from fastrtt._options import warn_unconverged
 from fastrtt._results import add_components
@@ -42,6 +44,8 @@ def matrix_trials(spike: float, rows: float, columns: float, request: Request) -
     """Return the top singular value and both alignments, for standard noise plus a spike."""
     # Past c m^(1/3) the top singular vector falls as exp(−c^(3/2)), with or without a spike.
     depth = int(min(rows + 1, columns, 64 + 30 * min(rows, columns) ** (1 / 3)))
+    if (margin := spike / (rows**0.25 * columns**0.25)) > 1:  # above the threshold it falls faster
+        depth = min(depth, int(64 + 60 / math.log(margin)))
     check_fits(32 * depth, "a matrix this large", "smaller sizes")
     return request.run(MATRIX_TRIAL, 3, 64 * depth, [depth], [rows, columns, spike])
 
@@ -66,6 +70,13 @@ def _inputs(
     return 1 + n_fits * (FIT_HEAD + len(spikes) * len(shape)), integers, numbers
 
 
+def _signal(spikes: Array, planted: list[Array]) -> Array:
+    """Return the r^k entries that the spikes occupy."""
+    signal = np.zeros((len(spikes),) * len(planted))
+    add_components(signal, spikes, [coordinates.T for coordinates in planted])
+    return signal
+
+
 def _dense_rows(
     spikes: Array, shape: tuple[int, ...], planted: list[Array], n_fits: int, request: Request
 ) -> Array:
@@ -73,8 +84,7 @@ def _dense_rows(
     size = entries * (itemsize + 32 / max(min(shape), 8)) if entries < 1e300 else math.inf
     remedy = "smaller sizes, or init='planted' with engine='auto'"
     check_fits(size + 64 * min(rank ** len(shape), 1e300), "a dense tensor of this shape", remedy)
-    signal, plan = np.zeros((rank,) * len(shape)), make_plan(shape)
-    add_components(signal, spikes, [coordinates.T for coordinates in planted])
+    signal, plan = _signal(spikes, planted), make_plan(shape)
     positions = np.ravel_multi_index(tuple(np.indices(signal.shape)), shape)
     own = entries * itemsize // 8 + (n_fits + 1) * (HEAD + plan.length)
     width, integers, numbers = _inputs(spikes, shape, planted, n_fits, request, positions, signal)
@@ -102,6 +112,14 @@ def _tensor_free_rows(
         raise core_error(shape, rank) from None
 
 
+def _strengths(betas: Array, planted: list[Array], n_fits: int, request: Request) -> list[float]:
+    """Return the strengths that deflation will meet: a correlated spike loses part of its own."""
+    rank, order = len(betas), len(planted)
+    if n_fits == 1 or planted[0][0, 1] == 0 or rank**order > 2**20 or request.engine == "dense":
+        return betas[:n_fits].tolist()  # type: ignore[no-any-return]
+    return [found.weight for found in islice(components(_signal(betas, planted)), n_fits)]
+
+
 def spike_trials(
     betas: Array, shape: tuple[int, ...], planted: list[Array], n_fits: int, request: Request
 ) -> Fits:
@@ -113,7 +131,7 @@ def spike_trials(
         raise ValueError(f"a signal-to-noise ratio of {betas.max():g} overflows {request.dtype}")
     modes = [j for j, size in enumerate(shape) if size > 1] or [0]
     sizes, planted = tuple(shape[j] for j in modes), [planted[j] for j in modes]
-    engine = choose_engine(betas[:n_fits].tolist(), sizes, request)
+    engine = choose_engine(_strengths(betas, planted, n_fits, request), sizes, request)
     if engine == "matrix" and len(betas) == 1:
         rows = _matrix_rows(betas[0] * root, sizes, request)
     else:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from fastrtt import theory
-from fastrtt._validation import as_choice
+from fastrtt._validation import as_choice, as_shape
 from fastrtt.simulate._learning import _whole_mean
 from fastrtt.study._experiment import SIMULATE
+from fastrtt.theory._spike import spike_of_sizes
 
 _REGIME_OF_START = {"spectral": "spectral", "planted": "local", 1: "local"}
 
@@ -42,7 +43,7 @@ def _law(name: str, arguments: dict[str, Any], regime: str | None) -> Any:
     if regime is None or not orthogonal:
         return None
     if name == "spike":
-        return theory.spike(strengths, shape, regime=regime)
+        return spike_of_sizes(strengths, as_shape(shape), regime)
     norms, n = np.ravel(strengths), arguments["n"]
     if name == "tensor_ridge":
         return theory.tensor_ridge(norms, shape, n, regime=regime, component_axis=-1)

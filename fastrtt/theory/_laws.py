@@ -17,6 +17,7 @@ from fastrtt.theory._model import (
     build_models,
     count_entries,
     model_of,
+    real_modes,
     unwrap,
 )
 from fastrtt.theory._spike import solve
@@ -135,7 +136,7 @@ def tensor_ridge(
     >>> round(tensor_ridge([2, 1.5, 1], (15, 30, 20), 200, component_axis=-1).error, 4)
     0.0063
     """
-    sizes = as_shape(shape)
+    sizes = real_modes(as_shape(shape))
     norms, n = _checked(norm, n)
     if not isinstance(shrink, bool | np.bool_):
         raise TypeError(f"shrink must be True or False, got {shrink!r}")
@@ -235,7 +236,7 @@ def tensor_clustering(
     >>> round(tensor_clustering(3, (15, 30, 20), 500).error, 4)
     0.0015
     """
-    return _clustering(norm, [float(size) for size in as_shape(shape)], n, regime)
+    return _clustering(norm, [float(size) for size in real_modes(as_shape(shape))], n, regime)
 
 
 _LAWS: dict[str, Callable[..., Any]] = {

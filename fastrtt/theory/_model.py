@@ -94,6 +94,11 @@ def model_of(shape: Any, regime: str = "local") -> Array:
     return _build_model(shape, regime)
 
 
+def real_modes(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Drop the modes of size 1. They change no fit, but as ratios they would raise the order."""
+    return tuple(size for size in sizes if size > 1) or (1,)
+
+
 def count_entries(sizes: tuple[int, ...]) -> float:
     """Return P as a float."""
     entries = math.prod(sizes)

@@ -15,6 +15,7 @@ from fastrtt.theory._model import (
     as_ratios,
     broadcast,
     model_of,
+    real_modes,
     unfolding_threshold,
     unwrap,
 )
@@ -101,6 +102,14 @@ def spike(beta: ArrayLike, shape: ArrayLike, *, regime: str = "local") -> Spike:
         beta = as_real(beta, "beta", minimum=0)
     alignments = np.empty(model.size - _curve.RATIOS)
     return Spike(_newton.spike_one.compiled(beta, model, alignments), alignments)
+
+
+def spike_of_sizes(beta: ArrayLike, sizes: tuple[int, ...], regime: str) -> Spike:
+    """Predict `simulate.spike`, for which a 1 in the shape is a size and not a ratio."""
+    limit = spike(beta, real_modes(sizes), regime=regime)
+    alignments, kept = np.ones((*np.shape(beta), len(sizes))), np.array(sizes) > 1
+    alignments[..., kept] = limit.alignments[..., : kept.sum()]
+    return Spike(limit.singular_value, alignments)
 
 
 def thresholds(shape: ArrayLike) -> Thresholds:
