@@ -142,7 +142,8 @@ def select(
     max_rank : int
         The most components to keep.
     eps : float
-        The share of the squared norm that rounding can explain. The search ends at weights near ``sqrt(eps) * tensor_norm``.
+        The share of the squared norm that rounding can explain.
+        The search ends at weights near ``sqrt(eps) * tensor_norm``.
 
     Returns
     -------

@@ -76,6 +76,8 @@ def _product(job: Struct, tensor: Span, box: Box, total: Span) -> None:
             y = cut(job.y, j, min(L2, j1 - j))
             add_row_dots(skip(tensor, i0 * b + j), b, y, cut(out, i0, i1 - i0), ahead)
         return
+    if ahead and b * c <= 4 * L1:  # small slabs: prefetch a later one
+        ahead = (1 + 2 * AHEAD // (b * c)) * b * c
     for i in range(i0, i1):
         for k in range(k0, k1, L2):
             row, y = cut(out, i * c + k, min(L2, k1 - k)), cut(job.y, j0, j1 - j0)

@@ -6,7 +6,7 @@ cache lines, since a store that straddles two costs several times as much.
 
 from numba import float64
 
-from fastrtt.kernels._blocks import AHEAD, L2, L3, prefetch_rows
+from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, prefetch_rows
 from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._simd import LANES, Vector, load, store, sums, zeros
@@ -97,7 +97,8 @@ def contract_three_ways(job: Struct, tensor: Span, box: Box, total: Span, tile: 
     ac = total if job.axis == 1 else job.ac
     bc = total if job.axis == 0 else job.bc
     rows, width, pitch = block_shape(b, c)
-    ahead = (2 * c if c > AHEAD // 2 else AHEAD) * (job.size > L3)
+    # Prefetch the next rows, or where slabs are small, the next four slabs.
+    ahead = (4 * b * c if b * c <= 2 * L1 else max(2 * c, AHEAD)) * (job.size > L3)
     for j in range(j0, j1, rows):
         y = cut(job.y, j, min(rows, j1 - j))
         for k in range(k0, k1, width):
