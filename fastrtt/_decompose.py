@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from fastrtt import _rank
 from fastrtt._algebra import frobenius
+from fastrtt._limits import check_fits
 from fastrtt._options import Starts, check_settings, warn_unconverged
 from fastrtt._results import Deflation, RankOne
 from fastrtt._validation import FLOAT32, Array, RandomState, as_int, as_real, as_tensor
@@ -39,11 +40,13 @@ def _refuse(tensor: Array, name: str) -> NoReturn:
 class _Fit:
     """Finds the components of one tensor, one after another."""
 
-    def __init__(self, tensor: Array, starts: Starts, settings: Settings) -> None:
+    def __init__(self, tensor: Array, starts: Starts, settings: Settings, rank: int = 1) -> None:
         self.tensor, self.starts, self.settings = tensor, starts, settings
         self.entries, self.plan = flatten(tensor)
+        if rank > 1:
+            check_fits(8 * rank * self.plan.length, "the factors", "a smaller rank")
         self.scratch = np.empty(self.plan.scratch)
-        self.rows = np.empty(HEAD + self.plan.length)
+        self.rows = np.empty(rank * (HEAD + self.plan.length))
 
     def find(self, index: int) -> RankOne:
         """Return a component, with a float64 weight, once those before it have been found."""
@@ -245,7 +248,7 @@ def deflate(
     settings = check_settings(starts.spectral, method, tol, max_iter, tensor.dtype)
     # A component's error must not pass for a further one, so a search works to float64's tolerance.
     finer = settings._replace(tol=1e-8) if automatic and tol is None else settings
-    fit = _Fit(tensor, starts, finer)
+    fit = _Fit(tensor, starts, finer, 1 if automatic else limit)
     entries, eps = fit.entries.view(tensor.dtype), _EPS[tensor.itemsize]
     hit_max_rank = False
     if automatic:
@@ -266,7 +269,7 @@ def deflate(
     converged = residuals <= settings.tol
     warn_unconverged(converged, "components", settings)
     rows = fit.rows.reshape(-1, HEAD + fit.plan.length)[: len(found)]
-    vectors = rows[:, HEAD:].T.astype(tensor.dtype, order="C")
+    vectors = rows[:, HEAD:].T.astype(tensor.dtype, copy=False)
     return Deflation(
         weights.astype(tensor.dtype),
         [vectors[piece] for piece in fit.plan.pieces],
