@@ -2,7 +2,7 @@
 
 from numba import float32
 
-from fastrtt.kernels._blocks import L3, add_times
+from fastrtt.kernels._blocks import L3
 from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, clear, cut, skip
 from fastrtt.kernels._simd import (
@@ -37,22 +37,23 @@ def _add_products(tile: Span, size: int, n: int, out: Span, coming: Span, stride
     steps = (size + 3) // 4 * (size + 6) // 6 * (WIDTH // (2 * LANES))
     pace = half * WIDTH * 256 // steps if stride else 0  # in 256ths of an entry
     for i in range(0, size, 4):
-        a, zero = skip(tile, i * PITCH), zeros(float32)
+        a = skip(tile, i * PITCH)
         for j in range(0, min(i + 4, size), 3):
             b, k = skip(tile, j * PITCH), 0
-            p = q = r = zero, zero, zero, zero
-            while k < n:
-                first, second = load_singles(a, k), load_singles(a, k + PITCH)
-                four = first, second, load_singles(a, k + 2 * PITCH), load_singles(a, k + 3 * PITCH)
-                p = add_times(p, four, load_singles(b, k))
-                q = add_times(q, four, load_singles(b, k + PITCH))
-                r = add_times(r, four, load_singles(b, k + 2 * PITCH))
+            p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = r0 = r1 = r2 = r3 = zeros(float32)
+            while k < n:  # in this order it needs just the 16 registers of AVX2
+                p, q = load_singles(b, k), load_singles(b, k + PITCH)
+                r, e = load_singles(b, k + 2 * PITCH), load_singles(a, k)
+                p0, q0, r0, e = p0 + e * p, q0 + e * q, r0 + e * r, load_singles(a, k + PITCH)
+                p1, q1, r1, e = p1 + e * p, q1 + e * q, r1 + e * r, load_singles(a, k + 2 * PITCH)
+                p2, q2, r2, e = p2 + e * p, q2 + e * q, r2 + e * r, load_singles(a, k + 3 * PITCH)
+                p3, q3, r3 = p3 + e * p, q3 + e * q, r3 + e * r
                 at = (fetched >> 8) // WIDTH * stride + (fetched >> 8) % WIDTH
                 prefetch(coming, (at, at + half * stride))
                 k, fetched = k + 2 * LANES, fetched + pace
-            add_sums(out, j * rows + i, p)
-            add_sums(out, (j + 1) * rows + i, q)
-            add_sums(out, (j + 2) * rows + i, r)
+            add_sums(out, j * rows + i, (p0, p1, p2, p3))
+            add_sums(out, (j + 1) * rows + i, (q0, q1, q2, q3))
+            add_sums(out, (j + 2) * rows + i, (r0, r1, r2, r3))
 
 
 @inner
