@@ -93,7 +93,7 @@ def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span) -
     the next block.
     """
     b, c, large = job.b, job.c, job.size > L3
-    width = max(4, 2 * L1 // b & -4) if c == 1 else max(8 * LANES, L2 // b & -LANES)
+    width = max(4, 2 * L1 // b & -4) if c == 1 else max(16 * LANES, 2 * L2 // b & -LANES)
     while first < last:
         slab = first // c
         column = first - slab * c

@@ -22,7 +22,7 @@ def block_shape(b: int, c: int) -> tuple[int, int, int]:
     """Return the rows and columns of a block, and the pitch of a tile of rows + 6 rows."""
     pieces = (c + _WIDTH - 1) // _WIDTH
     width = (c + pieces - 1) // pieces + LANES - 1 & -LANES
-    return min(b, L2 // width), width, width + LANES
+    return min(b, L2 // width), width, width + LANES * (width > 8 * LANES)
 
 
 @inner
@@ -76,12 +76,14 @@ def _add_slabs(
                 prefetch_rows(f, k + ahead, gap)
             k += LANES
         first, second = sums((p0, p1, p2, p3)), sums((q0, q1, q2, q3))
-        for i in range(4):
-            if i < slabs:
-                at = i * b
-                one = first[i] + (0.0 if fresh else ab[at + j0])
-                other = second[i] + (0.0 if fresh else ab[at + j1])
-                ab[at + j0], ab[at + j1] = one, other
+        if fresh and slabs == 4:  # the usual case, which short rows feel
+            for i in range(4):
+                ab[i * b + j1], ab[i * b + j0] = second[i], first[i]
+            continue
+        for i in range(slabs):
+            one = first[i] + (0.0 if fresh else ab[i * b + j0])
+            other = second[i] + (0.0 if fresh else ab[i * b + j1])
+            ab[i * b + j0], ab[i * b + j1] = one, other
 
 
 @inner

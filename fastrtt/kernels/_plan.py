@@ -81,10 +81,10 @@ def make_plan(shape: tuple[int, ...], axes: tuple[int, ...] | None = None) -> Pl
     head = [len(modes), starts[-1], starts[-2], *_groups(sizes), memo]
     array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
     # No larger than needed: the allocator reuses small blocks, but large ones are fresh pages.
-    likely = min(3 * entries, 1 << 18) + 5 * entries // min(sizes) + 32 * starts[-1] + (1 << 16)
-    arena = min(likely, entries // 32 + (1 << 21))
-    if min(sizes) < 12:
-        arena += 2 * entries // min(sizes) + 16 * starts[-1]
+    likely = (
+        min(3 * entries, 1 << 18) + 5 * entries // (2 * min(sizes)) + 16 * starts[-1] + (1 << 16)
+    )
+    arena = likely if min(sizes) < 12 else min(likely, entries // 32 + (1 << 21))
     pieces = tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=False))
     return Plan(array, pieces, starts[-1], memo + arena)
 
