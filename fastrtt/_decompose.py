@@ -260,7 +260,8 @@ def deflate(
         )
     else:
         found = [fit.find(index) for index in range(limit)]
-    weights, residuals = (np.array([c[field] for c in found]) for field in (0, 3))
+    weights = np.array([component.weight for component in found])
+    residuals = np.array([component.residual for component in found])
     if noise_std is None:
         noise_std = _rank.estimate_noise(tensor.shape, frobenius(entries), weights, eps=eps)
     if hit_max_rank:

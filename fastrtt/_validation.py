@@ -133,6 +133,13 @@ def as_shape(shape: Any, name: str = "shape") -> tuple[int, ...]:
     return sizes
 
 
+def as_flag(value: Any, name: str) -> bool:
+    """Return True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def as_choice(value: Any, name: str, choices: Collection[str]) -> str:
     """Return `value` if it is one of the named options."""
     if not isinstance(value, str) or value not in choices:

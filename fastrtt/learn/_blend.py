@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 from sklearn.model_selection import check_cv
 from threadpoolctl import threadpool_limits
 
-from fastrtt._validation import Array, as_int, as_real
+from fastrtt._validation import Array, as_flag, as_int, as_real
 from fastrtt.learn import _input
 from fastrtt.learn._candidates import Candidate, TrainingSet
 from fastrtt.learn._linear import LinearClassifier
@@ -222,7 +222,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Fit to samples of shape (n, p_1, ..., p_k), or flat ones, and their n labels."""
-        candidates, balanced = self._candidates(), _input.as_flag(self.balanced, "balanced")
+        candidates, balanced = self._candidates(), as_flag(self.balanced, "balanced")
         samples, shape = _input.training_samples(self, X)
         classes, labels = _input.encode_labels(y, len(samples))
         _input.require_two_classes(classes)

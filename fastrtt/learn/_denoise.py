@@ -13,6 +13,7 @@ from fastrtt._decompose import components
 from fastrtt._rank import select
 from fastrtt._validation import Array
 from fastrtt.learn._moments import Moments, dot, sum_squares
+from fastrtt.theory._model import real_modes
 
 DEFAULT_MAX_RANK = 16
 # Signal outside the components counts when it is this many deviations above what noise gives.
@@ -70,7 +71,7 @@ def noise_level(squares: float, freedom: int, rows: Array) -> float:
 
 def shrunk(weights: Array, shape: tuple[int, ...], noise: float) -> Array:
     """Return the expected overlap of each fitted component with the signal."""
-    sizes = tuple(size for size in shape if size > 1) or (1,)
+    sizes = real_modes(shape)
     unit = noise * math.sqrt(sum(sizes))
     return np.asarray(theory.shrink(weights / unit, sizes)) * unit
 

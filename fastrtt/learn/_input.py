@@ -125,13 +125,6 @@ def as_strength(value: Any, name: str) -> float:
     return strength
 
 
-def as_flag(value: Any, name: str) -> bool:
-    """Return True or False."""
-    if not isinstance(value, bool | np.bool_):
-        raise TypeError(f"{name} must be True or False, got {value!r}")
-    return bool(value)
-
-
 def row_slices(n_samples: int, width: int, entries: int = _BLOCK_ENTRIES) -> Iterator[slice]:
     """Cut the samples into runs of about this many entries."""
     step = max(entries // width, 8)

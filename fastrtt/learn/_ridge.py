@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastrtt._errors import ConvergenceWarning
-from fastrtt._validation import Array, as_int
+from fastrtt._validation import Array, as_flag, as_int
 from fastrtt.learn import _input
 from fastrtt.learn._denoise import DEFAULT_MAX_RANK, Estimate, contrasts, estimates, noise_level
 from fastrtt.learn._linear import Components, LinearClassifier
@@ -164,7 +164,7 @@ class TensorRidgeClassifier(LinearClassifier):
         return _Options(
             _input.as_rank(self.rank, "rank"),
             _input.as_strength(self.whiten, "whiten"),
-            _input.as_flag(self.shrink, "shrink"),
+            as_flag(self.shrink, "shrink"),
             as_int(self.max_rank, "max_rank"),
         )
 

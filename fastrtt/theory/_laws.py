@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastrtt._validation import Array, as_choice, as_int, as_reals, as_shape
+from fastrtt._validation import Array, as_choice, as_flag, as_int, as_reals, as_shape
 from fastrtt.kernels import _newton
 from fastrtt.theory._model import (
     REGIMES,
@@ -138,8 +138,7 @@ def tensor_ridge(
     """
     sizes = real_modes(as_shape(shape))
     norms, n = _checked(norm, n)
-    if not isinstance(shrink, bool | np.bool_):
-        raise TypeError(f"shrink must be True or False, got {shrink!r}")
+    shrink = as_flag(shrink, "shrink")
     if component_axis is None:
         norms = norms[..., None]
     else:
