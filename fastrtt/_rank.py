@@ -17,10 +17,15 @@ from fastrtt.theory._model import build_models, real_modes
 # Noise passes a ceiling with probability e^(−rarity), times a factor of about 1/15 that the
 # large-deviation rate leaves out. These were set by simulation, to pass at most 1.5% of pure noise.
 _RARITY = 2.0
-# A matrix's singular values repel, so one that is within `_CROWD` deviations of the last is low.
-_RARITY_CROWDED, _CROWD = 1.0, 3.0
 # With under `_FEW` degrees of freedom, each look further is a fresh chance of a false alarm.
 _RARITY_FEW, _FEW = 4.0, 100
+# With more, and the noise level unknown, these are added to the rarity: for the first component,
+# for a later one, and on top of that for one that follows a failure.
+_FIRST, _LATER, _AFTER_FAILURE = 0.4, 0.9, 2.4
+# A weight this many deviations under the mean of a group of them begins a new group.
+_APART = 6.0
+# Where fewer than this many components can hide one, so many failures in a row end the search.
+_PATIENCE = (5, 5), (20, 3), (200, 1)
 # The squared norm of what is left is a difference, good to about this many eps of the whole.
 _ROUNDING = 8
 # How far past `max_rank` the search may look to learn the noise level.
@@ -67,6 +72,26 @@ def noise_ceiling(shape: Sequence[int]) -> float:
     return _ceiling(_noise_left(shape, 0)[0])
 
 
+class _Group:
+    """The latest weights of a matrix that are of about one size.
+
+    Singular values repel, so the last of several equal spikes comes out low, often under the
+    ceiling. It is then still far closer to the others than the top of the noise would be.
+    """
+
+    def __init__(self) -> None:
+        self.count, self.mean = 0, 0.0
+
+    def join(self, weight: float, deviation: float) -> float:
+        """Add a weight, and return the log odds, from 0 up, that it is one more of the group."""
+        count, gap = self.count, (self.mean - weight) / deviation
+        self.count = 1 if gap > _APART else count + 1
+        self.mean += (weight - self.mean) / self.count
+        # The form is that of a Gaussian scatter about a common size; simulation set the constants.
+        odds = 2.75 + 1.5 * count - 0.425 * gap * gap * count / (count + 1)
+        return min(max(odds, 0.0), 5.5) if count else 0.0
+
+
 class _Search:
     """Takes weights in the order found, and keeps count of those that are signal."""
 
@@ -77,7 +102,7 @@ class _Search:
         self.rank = 0
         # The share of the squared norm left after 0, 1, ... components.
         self.left = [1.0]
-        self.last, self.record, self.misses = math.inf, 0.0, 0
+        self.group, self.record, self.misses = _Group(), 0.0, 0
 
     def add(self, weight: float) -> bool:
         """Judge the next weight. Return whether a further one could change the rank."""
@@ -95,19 +120,23 @@ class _Search:
             self.rank += 1
             return goes_on
 
-        gap, self.last = self.last - share, share
-        crowded = len(sizes) == 2 and gap * math.sqrt(freedom / before) < _CROWD
-        rarity = _RARITY_FEW if freedom < _FEW else _RARITY_CROWDED if crowded else _RARITY
-        ceiling = _ceiling(sizes, freedom, rarity)
-        height = share / math.sqrt(share * share + max(after, rounding)) / ceiling
-        if height > 1 or len(sizes) == 1:  # a vector leaves nothing to estimate noise from
+        rest, needed = max(after, rounding), 1.0
+        ceiling = _ceiling(sizes, freedom, _RARITY_FEW if freedom < _FEW else _RARITY)
+        if freedom >= _FEW and ceiling < math.inf:
+            extra = _LATER + _AFTER_FAILURE * (index > self.rank) if index else _FIRST
+            if len(sizes) == 2:
+                deviation = math.sqrt(rest / _noise_left(self.shape, index + 1)[1])
+                extra -= self.group.join(share, deviation)
+            needed = (_ceiling(sizes, freedom, _RARITY + 1) / ceiling) ** extra
+        height = share / math.sqrt(share * share + rest) / ceiling
+        if height > needed or len(sizes) == 1:  # a vector leaves nothing to estimate noise from
             self.rank, self.record, self.misses = index + 1, 0.0, 0
             return goes_on
         # Components still to come count as noise here, and 1 / ceiling² of them can hide this one.
         # So look further where that is few. Heights rise through a hidden group and fall in noise.
         self.misses = 0 if height > self.record else self.misses + 1
         self.record = max(self.record, height)
-        patience = 3 if ceiling**2 > 1 / 20 else 1 if ceiling**2 > 1 / 200 else 0
+        patience = next((looks for most, looks in _PATIENCE if most * ceiling**2 > 1), 0)
         return goes_on and ceiling < math.inf and self.misses < patience
 
     def noise_std(self) -> float:

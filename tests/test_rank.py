@@ -58,8 +58,6 @@ def test_the_ceiling_tends_to_the_noise_norm():
 @pytest.mark.parametrize(
     ("shape", "rank", "times", "noise_std"),
     [
-        ((15, 15), 1, 2.5, None),
-        ((15, 15), 2, 2.5, None),
         ((15, 15), 5, 2.5, 1.0),
         ((20, 20), 4, 2.5, None),
         ((15, 15), 5, 100, None),  # these hide each other in a naive estimate of the noise
@@ -70,6 +68,19 @@ def test_spikes_are_counted(shape, rank, times, noise_std):
     found = np.array([run(w, shape, None, noise_std) for w in spectra(shape, rank, 3000, times)])
     assert np.mean(found[:, 0] == rank) >= 0.95
     assert_allclose(np.mean(found[:, 1] ** 2), 1, rtol=0.02 if times > 10 else 0.06)
+
+
+@pytest.mark.parametrize("rank", range(1, 6))
+def test_weak_spikes_in_the_smallest_matrix(rank):
+    ranks = [run(weights, (15, 15))[0] for weights in spectra((15, 15), rank, 20_000)]
+    assert np.mean(np.array(ranks) == rank) >= 0.95
+
+
+def test_a_strong_spike_does_not_hide_a_group():
+    matrices = spiked((15, 15), 3, 3000)
+    matrices[:, 0, 0] += 30
+    ranks = [run(weights, (15, 15))[0] for weights in np.linalg.svd(matrices, compute_uv=False)]
+    assert np.mean(np.array(ranks) == 3) >= 0.95
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
