@@ -7,7 +7,7 @@ loads of the vectors. The rows lie far apart, since memory serves four streams f
 
 from numba import float64
 
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._inner import inner, step
 from fastrtt.kernels._memory import Span, cut, skip
 from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
 from fastrtt.kernels._vectors import add_scaled, dot
@@ -30,31 +30,44 @@ def prefetch_rows(block: Span, at: int, gap: int) -> None:
     prefetch(block, (at, at + gap, at + 2 * gap, at + 3 * gap))
 
 
+@step
+def _dots(totals: Four, row: Span, gap: int, z: Span, j: int, left: int) -> Four:
+    a, b = load(row, j, left), load(row, j + gap, left)
+    c, d = load(row, j + 2 * gap, left), load(row, j + 3 * gap, left)
+    return add_times(totals, (a, b, c, d), load(z, j, left))
+
+
 @inner
 def add_row_dots(block: Span, stride: int, z: Span, out: Span, ahead: int) -> None:
     """out[i] += Σ_j block[i, j] z[j]. Entries `ahead` further on are prefetched."""
     rows, n, quarter = len(out), len(z), len(out) >> 2
     gap = quarter * stride
     for i in range(quarter):
-        row, j = skip(block, i * stride), 0
-        s0 = s1 = s2 = s3 = zeros(float64)
-        while j < n:
-            left = n - j
-            zj = load(z, j, left)
-            s0 += load(row, j, left) * zj
-            s1 += load(row, j + gap, left) * zj
-            s2 += load(row, j + 2 * gap, left) * zj
-            s3 += load(row, j + 3 * gap, left) * zj
+        row, j, zero = skip(block, i * stride), 0, zeros(float64)
+        totals = zero, zero, zero, zero
+        while j + LANES <= n:
+            totals = _dots(totals, row, gap, z, j, LANES)
             if ahead:
                 prefetch_rows(row, j + ahead, gap)
             j += LANES
-        t0, t1, t2, t3 = sums((s0, s1, s2, s3))
+        if j < n:
+            if ahead:
+                prefetch_rows(row, j + ahead, gap)
+            totals = _dots(totals, row, gap, z, j, n - j)
+        t0, t1, t2, t3 = sums(totals)
         out[i] += t0
         out[i + quarter] += t1
         out[i + 2 * quarter] += t2
         out[i + 3 * quarter] += t3
     for i in range(4 * quarter, rows):
         out[i] += dot(cut(block, i * stride, n), z)
+
+
+@step
+def _sum(x: Four, row: Span, gap: int, out: Span, j: int, left: int) -> None:
+    first = load(out, j, left) + x[0] * load(row, j, left) + x[1] * load(row, j + gap, left)
+    both = first + x[2] * load(row, j + 2 * gap, left) + x[3] * load(row, j + 3 * gap, left)
+    store(out, j, left, both)
 
 
 @inner
@@ -64,14 +77,15 @@ def add_row_sum(block: Span, stride: int, x: Span, out: Span, ahead: int) -> Non
     gap = quarter * stride
     for i in range(quarter):
         row, j = skip(block, i * stride), 0
-        x0, x1, x2, x3 = x[i], x[i + quarter], x[i + 2 * quarter], x[i + 3 * quarter]
-        while j < n:
-            left = n - j
-            first = x0 * load(row, j, left) + x1 * load(row, j + gap, left)
-            second = x2 * load(row, j + 2 * gap, left) + x3 * load(row, j + 3 * gap, left)
-            store(out, j, left, load(out, j, left) + (first + second))
+        weights = x[i], x[i + quarter], x[i + 2 * quarter], x[i + 3 * quarter]
+        while j + LANES <= n:
+            _sum(weights, row, gap, out, j, LANES)
             if ahead:
                 prefetch_rows(row, j + ahead, gap)
             j += LANES
+        if j < n:
+            if ahead:
+                prefetch_rows(row, j + ahead, gap)
+            _sum(weights, row, gap, out, j, n - j)
     for i in range(4 * quarter, rows):
         add_scaled(out, x[i], cut(block, i * stride, n))

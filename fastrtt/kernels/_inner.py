@@ -57,3 +57,8 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         return context.call_internal(builder, result.fndesc, signature, args)
 
     return function
+
+
+# One step of a vector loop. The loop calls it with a constant for whole vectors, which removes the
+# masks, and once more for the tail: processors do not prefetch for masked loads.
+step = inner(forceinline=True)

@@ -6,8 +6,8 @@ cache lines, since a store that straddles two costs several times as much.
 
 from numba import float64
 
-from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, prefetch_rows
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._blocks import AHEAD, L1, L2, L3, Four, add_times, prefetch_rows
+from fastrtt.kernels._inner import inner, step
 from fastrtt.kernels._memory import Span, Struct, clear, copy, cut, skip
 from fastrtt.kernels._simd import LANES, Vector, load, store, sums, zeros
 from fastrtt.kernels._vectors import add_scaled, scale_into
@@ -23,6 +23,32 @@ def block_shape(b: int, c: int) -> tuple[int, int, int]:
     pieces = (c + _WIDTH - 1) // _WIDTH
     width = (c + pieces - 1) // pieces + LANES - 1 & -LANES
     return min(b, L2 // width), width, width + LANES * (width > 8 * LANES)
+
+
+@step
+def _two_rows(
+    dots: tuple[Four, Four],
+    rows: tuple[Span, Span],
+    places: tuple[int, int, int],
+    weights: tuple[float, ...],
+    tile: Span,
+    pitch: int,
+    j: int,
+    k: int,
+    left: int,
+) -> tuple[Four, Four]:
+    (e, f), (t1, t2, t3), (x0, x1, x2, x3, y0, y1) = rows, places, weights
+    e0, e1, z = load(e, k, left), load(e, k + t1, left), load(tile, k, LANES)
+    e2, e3 = load(e, k + t2, left), load(e, k + t3, left)
+    f0, f1 = load(f, k, left), load(f, k + t1, left)
+    f2, f3 = load(f, k + t2, left), load(f, k + t3, left)
+    _add(tile, k + pitch, y0, e0, y1, f0)
+    _add(tile, k + 2 * pitch, y0, e1, y1, f1)
+    _add(tile, k + 3 * pitch, y0, e2, y1, f2)
+    _add(tile, k + 4 * pitch, y0, e3, y1, f3)
+    _add(tile, k + (5 + j) * pitch, x0, e0, 1.0, x1 * e1 + x2 * e2 + x3 * e3)
+    _add(tile, k + (6 + j) * pitch, x0, f0, 1.0, x1 * f1 + x2 * f2 + x3 * f3)
+    return add_times(dots[0], (e0, e1, e2, e3), z), add_times(dots[1], (f0, f1, f2, f3), z)
 
 
 @inner
@@ -56,26 +82,20 @@ def _add_slabs(
     for j0 in range(0, len(y), 2):
         j1, k = min(j0 + 1, len(y) - 1), 0
         y0, y1, e, f = y[j0], y[j1] * (j1 - j0), skip(block, j0 * c), skip(block, j1 * c)
-        p0 = p1 = p2 = p3 = q0 = q1 = q2 = q3 = zeros(float64)
-        while k < n:
-            left, z = n - k, load(tile, k, LANES)
-            e0, e1 = load(e, k, left), load(e, k + t1, left)
-            e2, e3 = load(e, k + t2, left), load(e, k + t3, left)
-            f0, f1 = load(f, k, left), load(f, k + t1, left)
-            f2, f3 = load(f, k + t2, left), load(f, k + t3, left)
-            p0, p1, p2, p3 = p0 + e0 * z, p1 + e1 * z, p2 + e2 * z, p3 + e3 * z
-            q0, q1, q2, q3 = q0 + f0 * z, q1 + f1 * z, q2 + f2 * z, q3 + f3 * z
-            _add(tile, k + pitch, y0 * e0 + y1 * f0)
-            _add(tile, k + 2 * pitch, y0 * e1 + y1 * f1)
-            _add(tile, k + 3 * pitch, y0 * e2 + y1 * f2)
-            _add(tile, k + 4 * pitch, y0 * e3 + y1 * f3)
-            _add(tile, k + (5 + j0) * pitch, x0 * e0 + x1 * e1 + x2 * e2 + x3 * e3)
-            _add(tile, k + (6 + j0) * pitch, x0 * f0 + x1 * f1 + x2 * f2 + x3 * f3)
+        zero, places, weights = zeros(float64), (t1, t2, t3), (x0, x1, x2, x3, y0, y1)
+        dots = (zero, zero, zero, zero), (zero, zero, zero, zero)
+        while k + LANES <= n:
+            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, j0, k, LANES)
             if ahead:
                 prefetch_rows(e, k + ahead, gap)
                 prefetch_rows(f, k + ahead, gap)
             k += LANES
-        first, second = sums((p0, p1, p2, p3)), sums((q0, q1, q2, q3))
+        if k < n:
+            if ahead:
+                prefetch_rows(e, k + ahead, gap)
+                prefetch_rows(f, k + ahead, gap)
+            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, j0, k, n - k)
+        first, second = sums(dots[0]), sums(dots[1])
         if fresh and slabs == 4:  # the usual case, which short rows feel
             for i in range(4):
                 ab[i * b + j1], ab[i * b + j0] = second[i], first[i]
@@ -87,8 +107,8 @@ def _add_slabs(
 
 
 @inner
-def _add(tile: Span, at: int, vector: Vector) -> None:
-    store(tile, at, LANES, load(tile, at, LANES) + vector)
+def _add(tile: Span, at: int, a: float, u: Vector, b: float, v: Vector) -> None:
+    store(tile, at, LANES, load(tile, at, LANES) + a * u + b * v)
 
 
 @inner
