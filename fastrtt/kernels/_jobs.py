@@ -28,7 +28,7 @@ from fastrtt.kernels._pairs import Box, block_shape, contract_three_ways
 from fastrtt.kernels._simd import LANES
 from fastrtt.kernels._vectors import scale_into
 
-PRODUCT, ROUND_TRIP, PAIRS, GRAM, PEAK = range(5)
+PRODUCT, ROUND_TRIP, PAIRS, GRAM, PEAK, DOUBLE_PRODUCT = range(6)
 COLUMNS = 3  # an axis beside 0, 1 and 2: the a * c columns of the middle unfolding
 
 JOB = StructType(
@@ -62,21 +62,27 @@ def tile_size(kind: int, b: int, c: int) -> int:
     if kind == PAIRS:
         rows, _, pitch = block_shape(b, c)
         return (rows + 6) * pitch
-    return padded(b) * PITCH // 2 if kind == GRAM else 0
+    return padded(b) * PITCH // 2 if kind == GRAM else L1 * (kind == DOUBLE_PRODUCT)
 
 
 @inner
-def _product(job: Struct, tensor: Span, box: Box, total: Span) -> None:
+def copy_pitch(total: Span) -> int:
+    """Return the distance between copies of a total: each has cache lines of its own."""
+    return len(total) + 15 & -8
+
+
+@inner
+def _product(job: Struct, tensor: Span, box: Box, total: Span, ahead: int) -> None:
     """ac[i, k] = Σ_j y[j] tensor[i, j, k]."""
     (i0, i1, j0, j1, k0, k1), b, c = box, job.b, job.c
-    out, ahead = total if job.axis == 1 else job.ac, AHEAD * (job.size > L3)
+    out = total if job.axis == 1 else job.ac
     if c == 1:
         clear(cut(out, i0, i1 - i0))
         for j in range(j0, j1, L2):
             y = cut(job.y, j, min(L2, j1 - j))
             add_row_dots(skip(tensor, i0 * b + j), b, y, cut(out, i0, i1 - i0), ahead)
         return
-    if ahead and b * c <= 4 * L1:  # small slabs: prefetch a later one
+    if job.size > L3 and b * c <= 4 * L1:  # small slabs: prefetch a later one
         ahead = (1 + 2 * AHEAD // (b * c)) * b * c
     for i in range(i0, i1):
         for k in range(k0, k1, L2):
@@ -86,7 +92,24 @@ def _product(job: Struct, tensor: Span, box: Box, total: Span) -> None:
 
 
 @inner
-def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span) -> None:
+def _double_product(
+    job: Struct, tensor: Span, first: int, last: int, total: Span, tile: Span, ahead: int
+) -> None:
+    """total[k] = Σ_j (x ⊗ y)[j] tensor[j, k], forming one tile of x ⊗ y at a time."""
+    clear(total)
+    for start in range(first, last, L1):
+        n, filled = min(L1, last - start), 0
+        while filled < n:
+            i = (start + filled) // len(job.y)
+            j = start + filled - i * len(job.y)
+            piece = cut(job.y, j, min(len(job.y) - j, n - filled))
+            scale_into(skip(tile, filled), job.x[i], piece)
+            filled += len(piece)
+        add_row_sum(skip(tensor, start * job.c), job.c, cut(tile, 0, n), total, ahead)
+
+
+@inner
+def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span, ahead: int) -> None:
     """With A the middle unfolding: ac = scale (ac + Aᵀ y), then total += A x.
 
     x may be ac itself. Each block is used twice while it is in cache, and its second use fetches
@@ -113,11 +136,14 @@ def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span) -
 
 
 def _make_worker(dtype: Any) -> Worker:
+    # In cache, widening is what limits float32, and a prefetch only adds work.
+    far, near = (2 * AHEAD, AHEAD // 2) if dtype == float64 else (3 * AHEAD, 0)
+
     def work(address: int, part: int) -> None:
         job = struct_at(address, JOB)
         tensor, total = span_at(job.address, job.size, dtype), job.total
         if part:
-            total = cut(job.copies, (part - 1) * (len(total) + LANES), len(total))
+            total = cut(job.copies, (part - 1) * copy_pitch(total), len(total))
             clear(total)
         a, b, c, axis = job.a, job.b, job.c, job.axis
         first, last = 0, (a, b, c, a * c)[axis]
@@ -127,10 +153,13 @@ def _make_worker(dtype: Any) -> Worker:
         j0, j1 = (first, last) if axis == 1 else (0, b)
         k0, k1 = (first, last) if axis == 2 else (0, c)
         tile = cut(job.tiles, part * job.tile_size, job.tile_size)
+        ahead = far if job.size > L3 else near * (job.size > 4 * L2)
         if job.kind == PRODUCT:
-            _product(job, tensor, (i0, i1, j0, j1, k0, k1), total)
+            _product(job, tensor, (i0, i1, j0, j1, k0, k1), total, ahead)
+        elif job.kind == DOUBLE_PRODUCT:
+            _double_product(job, tensor, first, last, total, tile, ahead)
         elif job.kind == ROUND_TRIP:
-            _round_trip(job, tensor, first, last, total)
+            _round_trip(job, tensor, first, last, total, ahead)
         elif job.kind == PAIRS:
             contract_three_ways(job, tensor, (i0, i1, j0, j1, k0, k1), total, tile)
         elif job.kind == GRAM:

@@ -76,8 +76,10 @@ def contract_objects(tensor: int, vectors: int, count: int, setup: int) -> tuple
     ctx, plan, out = (
         new(CONTEXT),
         span_at(address_of(new(_PLAN)), _PLAN_SIZE, int64),
-        np.empty(size),
+        np.empty(size + 7),
     )
+    start = -address_of(span_of(out)) % 64 // 8  # sums are fastest on whole cache lines
+    out = out[start : start + size]
     # Vectors stay where they are: their offsets count from the start of memory.
     ctx.starts, ctx.results = span_at(8, 1 << 59, float64), span_of(out)
     for j in range(count):

@@ -4,9 +4,19 @@ from fastrtt.kernels._calls import run_parts
 from fastrtt.kernels._context import DRIVER, PARTS, Data, count_work, release, take
 from fastrtt.kernels._gram import padded
 from fastrtt.kernels._inner import inner
-from fastrtt.kernels._jobs import COLUMNS, GRAM, JOB, PAIRS, PEAK, PRODUCT, ROUND_TRIP, tile_size
+from fastrtt.kernels._jobs import (
+    COLUMNS,
+    DOUBLE_PRODUCT,
+    GRAM,
+    JOB,
+    PAIRS,
+    PEAK,
+    PRODUCT,
+    ROUND_TRIP,
+    copy_pitch,
+    tile_size,
+)
 from fastrtt.kernels._memory import Span, Struct, clear, cut, new
-from fastrtt.kernels._simd import LANES
 from fastrtt.kernels._vectors import add_scaled, scale_into
 
 GRAIN = 1 << 15  # the fewest entries that are worth waking a thread for
@@ -20,7 +30,7 @@ def _launch(ctx: Struct, job: Struct, data: Data, a: int, b: int, c: int) -> Non
     parts = max(1, min(ctx.machine[PARTS], work // GRAIN, (a, b, c, a * c)[job.axis]))
     while parts > 1 and parts * parts * len(total) > work:  # the copies are added by one thread
         parts -= 1
-    job.parts, job.tile_size, pitch = parts, tile_size(job.kind, b, c), len(total) + LANES
+    job.parts, job.tile_size, pitch = parts, tile_size(job.kind, b, c), copy_pitch(total)
     if job.tile_size:
         job.tiles = take(ctx, parts * job.tile_size)
     if parts > 1:
@@ -43,6 +53,14 @@ def product(ctx: Struct, data: Data, a: int, y: Span, c: int, out: Span) -> None
         elif c > a:
             job.axis = 2
     _launch(ctx, job, data, a, len(y), c)
+
+
+@inner
+def double_product(ctx: Struct, data: Data, x: Span, y: Span, out: Span) -> None:
+    """out[k] = Σ_ij x[i] y[j] data[i, j, k]."""
+    job = new(JOB)
+    job.kind, job.x, job.y, job.axis, job.total = DOUBLE_PRODUCT, x, y, 1, out
+    _launch(ctx, job, data, 1, len(x) * len(y), len(out))
 
 
 @inner

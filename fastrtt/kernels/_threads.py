@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import threading
+from functools import cache
 from pathlib import Path
 
 import numba
@@ -40,6 +41,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
+@cache
 def start_threads() -> str:
     """Start Numba's threads if they have not started, and return the name of their layer."""
     layer = _layer()
