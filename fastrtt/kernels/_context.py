@@ -70,7 +70,8 @@ CONTEXT = StructType(
 )
 
 # The head of a plan. Four lists follow, each with an entry per mode.
-ORDER, LENGTH, LAST_OFFSET, FIRST_GROUP, LAST_GROUP, MEMO, PLAN_HEAD = range(7)
+ORDER, LENGTH, LAST_OFFSET, FIRST_GROUP, LAST_GROUP = range(5)
+SHORTEST, FOLLOWER, LEADER, MEMO, PLAN_HEAD = range(5, 10)
 SIZES, OFFSETS, SWEEP, PEEL = range(4)
 
 _malloc = types.ExternalFunction("malloc", int64(int64))

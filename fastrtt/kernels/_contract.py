@@ -1,6 +1,6 @@
 """Contraction of any set of modes, as a few passes that shrink the tensor."""
 
-from fastrtt.kernels._blocks import L1
+from fastrtt.kernels._blocks import L1, L2
 from fastrtt.kernels._calls import Worker
 from fastrtt.kernels._context import CONTEXT, Data, as_data, extent, release, take, vector
 from fastrtt.kernels._inner import inner
@@ -43,13 +43,11 @@ def _next_run(ctx: Struct, alive: int, todo: int) -> int:
             trailing, n = trailing | 1 << j, n * ctx.sizes[j]
         j -= 1
     leading, m, after, j = 0, 1, extent(ctx, alive), 0
-    data_size = after
+    large = after > L2
     while j < ctx.order and n < 48:
         if todo >> j & 1:
-            if (
-                m >= 16
-                and after < (48 if after > L1 and data_size > 16 * L1 else 256) * ctx.sizes[j]
-            ):
+            # Shorter rows are worth having if the sums would not stay in the first cache.
+            if m >= 16 and after < (48 if large and after > L1 else 256) * ctx.sizes[j]:
                 break
             leading, m = leading | 1 << j, m * ctx.sizes[j]
         elif alive >> j & 1 and leading:
@@ -72,9 +70,8 @@ def contract(ctx: Struct, data: Data, alive: int, keep: int, vectors: Span, out:
         rest = out if alive == keep else take(ctx, a * c)
         if a == 1 and c > 1 and modes & modes - 1 and data[1] > c * L1:
             x = kronecker(ctx, vectors, modes & -modes)
-            double_product(
-                ctx, data, x, kronecker(ctx, vectors, modes & modes - 1), cut(rest, 0, c)
-            )
+            y = kronecker(ctx, vectors, modes & modes - 1)
+            double_product(ctx, data, x, y, cut(rest, 0, c))
         else:
             product(ctx, data, a, kronecker(ctx, vectors, modes), c, rest)
         if alive == keep:

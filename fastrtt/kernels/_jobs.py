@@ -17,7 +17,6 @@ from fastrtt.kernels._memory import (
     Span,
     Struct,
     StructType,
-    address_of,
     clear,
     cut,
     skip,
@@ -43,6 +42,7 @@ JOB = StructType(
     axis=int64,
     parts=int64,
     scale=float64,
+    rough=int64,
     x=FLOATS,
     y=FLOATS,
     z=FLOATS,
@@ -62,7 +62,7 @@ def tile_size(kind: int, b: int, c: int) -> int:
     if kind == PAIRS:
         rows, _, pitch = block_shape(b, c)
         return (rows + 6) * pitch
-    return padded(b) * PITCH // 2 if kind == GRAM else L1 * (kind == DOUBLE_PRODUCT)
+    return padded(b) * (1 + PITCH // 2) if kind == GRAM else L1 * (kind == DOUBLE_PRODUCT)
 
 
 @inner
@@ -116,14 +116,15 @@ def _round_trip(job: Struct, tensor: Span, first: int, last: int, total: Span, a
     the next block.
     """
     b, c, large = job.b, job.c, job.size > L3
-    width = max(4, 2 * L1 // b & -4) if c == 1 else max(16 * LANES, 2 * L2 // b & -LANES)
+    rows = max(4, 2 * L1 // b, min(16, 2 * L2 // b)) & -4
+    width = rows if c == 1 else max(16 * LANES, 2 * L2 // b & -LANES)
     while first < last:
         slab = first // c
         column = first - slab * c
         n = min(width, last - first, width if c == 1 else c - column)
         block, between = skip(tensor, slab * b * c + column), cut(job.ac, first, n)
         if c == 1:
-            add_row_dots(block, b, job.y, between, AHEAD * (large and b > L2 // 4))
+            add_row_dots(block, b, job.y, between, ahead)
         else:
             add_row_sum(block, c, job.y, between, 0)
         scale_into(between, job.scale, between)
@@ -163,8 +164,7 @@ def _make_worker(dtype: Any) -> Worker:
         elif job.kind == PAIRS:
             contract_three_ways(job, tensor, (i0, i1, j0, j1, k0, k1), total, tile)
         elif job.kind == GRAM:
-            singles = span_at(address_of(tile), 2 * len(tile), float32)
-            add_gram(tensor, b, c, first, last, job.scale, singles, total)
+            add_gram(job, tensor, first, last, tile, total)
         else:  # the largest size among every b-th entry, or NaN
             for i in range(0, job.size, b):
                 size = abs(tensor[i])

@@ -14,7 +14,7 @@ from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into
 
 # A is `scale` times the data, whose modes are the set `alive`, unfolded along `mode`; less the
 # components found, if `deflated`. `gram` holds A Aᵀ, or is empty. `between` has a place for each
-# column.
+# column. If `images` can hold Aᵀ x for every step, `lanczos` leaves its result's in `between`.
 UNFOLDING = StructType(
     "unfolding",
     data=DATA,
@@ -24,6 +24,8 @@ UNFOLDING = StructType(
     deflated=int64,
     gram=FLOATS,
     between=FLOATS,
+    images=FLOATS,
+    residual=float64,
 )
 
 
@@ -99,7 +101,7 @@ def lanczos(
     basis, w, small = take(ctx, limit * size), take(ctx, size), take(ctx, 4 * limit)
     alpha, beta, inverse = small, skip(small, limit), skip(small, 2 * limit)
     normalize(x, x)
-    value, n = 0.0, 0
+    value, n, between, images = 0.0, 0, unfolding.between, unfolding.images
     while True:
         copy(skip(basis, n * size), x)
         known, weights = as_data(ctx, cut(basis, 0, (n + 1) * size)), cut(small, 3 * limit, n + 1)
@@ -107,6 +109,8 @@ def lanczos(
             product(ctx, as_data(ctx, unfolding.gram), size, x, 1, w)
         else:
             apply_twice(ctx, unfolding, vectors, w)
+            if (n + 1) * len(between) <= len(images):
+                copy(skip(images, n * len(between)), between)
         alpha[n] = diagonal = dot(x, w)
         add_scaled(w, -diagonal, x)
         if n:
@@ -121,9 +125,13 @@ def lanczos(
         beta[n] = normalize(x, x)
         value = top_pair(alpha, beta, abs(value), inverse, weights)
         n += 1
-        residual = beta[n - 1] * weights[n - 1]
+        unfolding.residual = residual = beta[n - 1] * weights[n - 1]
         if n == limit or not residual > max(loose * (value - alpha[0]), tol * value):
             break
     product(ctx, known, 1, weights, size, x)
+    if n * len(between) <= len(images):
+        product(
+            ctx, as_data(ctx, cut(images, 0, n * len(between))), 1, weights, len(between), between
+        )
     release(ctx, mark)
     return value + 0.0 * residual, n

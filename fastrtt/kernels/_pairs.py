@@ -33,9 +33,10 @@ def _two_rows(
     weights: tuple[float, ...],
     tile: Span,
     pitch: int,
-    j: int,
+    bc: tuple[Span, Span, Span, Span],
     k: int,
     left: int,
+    kept: int,
 ) -> tuple[Four, Four]:
     (e, f), (t1, t2, t3), (x0, x1, x2, x3, y0, y1) = rows, places, weights
     e0, e1, z = load(e, k, left), load(e, k + t1, left), load(tile, k, LANES)
@@ -46,8 +47,10 @@ def _two_rows(
     _add(tile, k + 2 * pitch, y0, e1, y1, f1)
     _add(tile, k + 3 * pitch, y0, e2, y1, f2)
     _add(tile, k + 4 * pitch, y0, e3, y1, f3)
-    _add(tile, k + (5 + j) * pitch, x0, e0, 1.0, x1 * e1 + x2 * e2 + x3 * e3)
-    _add(tile, k + (6 + j) * pitch, x0, f0, 1.0, x1 * f1 + x2 * f2 + x3 * f3)
+    first = load(bc[0], k, LANES) + x0 * e0 + x1 * e1 + x2 * e2 + x3 * e3
+    second = load(bc[1], k, LANES) + x0 * f0 + x1 * f1 + x2 * f2 + x3 * f3
+    store(bc[2], k, kept, first)
+    store(bc[3], k, kept, second)
     return add_times(dots[0], (e0, e1, e2, e3), z), add_times(dots[1], (f0, f1, f2, f3), z)
 
 
@@ -65,12 +68,14 @@ def _add_slabs(
     ab: Span,
     b: int,
     fresh: bool,
+    direct: Span,
     ahead: int,
 ) -> None:
     """Add up to four slabs, `gap` apart, of len(y) rows and n columns.
 
     The tile holds z, then the sums over rows for each slab, then the sums over slabs for each row.
-    Past the last slab or row, the loop reads that one again with a weight of zero.
+    Past the last slab or row, the loop reads that one again with a weight of zero. If these
+    are the only slabs, their sums go straight to `direct`, whose rows are c apart.
     """
     t1, t2, t3 = gap * (slabs > 1), gap * min(2, slabs - 1), gap * (slabs - 1)
     x0, x1, x2, x3 = (
@@ -84,8 +89,13 @@ def _add_slabs(
         y0, y1, e, f = y[j0], y[j1] * (j1 - j0), skip(block, j0 * c), skip(block, j1 * c)
         zero, places, weights = zeros(float64), (t1, t2, t3), (x0, x1, x2, x3, y0, y1)
         dots = (zero, zero, zero, zero), (zero, zero, zero, zero)
+        bc0, bc1, kept = skip(tile, (5 + j0) * pitch), skip(tile, (5 + j1) * pitch), LANES
+        bc = bc0, bc1, bc0, bc1
+        if len(direct):
+            nothing, kept = skip(tile, 5 * pitch), n % LANES
+            bc = nothing, nothing, skip(direct, j0 * c), skip(direct, j1 * c)
         while k + LANES <= n:
-            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, j0, k, LANES)
+            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, bc, k, LANES, LANES)
             if ahead:
                 prefetch_rows(e, k + ahead, gap)
                 prefetch_rows(f, k + ahead, gap)
@@ -94,7 +104,7 @@ def _add_slabs(
             if ahead:
                 prefetch_rows(e, k + ahead, gap)
                 prefetch_rows(f, k + ahead, gap)
-            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, j0, k, n - k)
+            dots = _two_rows(dots, (e, f), places, weights, tile, pitch, bc, k, n - k, kept)
         first, second = sums(dots[0]), sums(dots[1])
         if fresh and slabs == 4:  # the usual case, which short rows feel
             for i in range(4):
@@ -125,7 +135,9 @@ def contract_three_ways(job: Struct, tensor: Span, box: Box, total: Span, tile: 
         y = cut(job.y, j, min(rows, j1 - j))
         for k in range(k0, k1, width):
             n = min(width, k1 - k)
-            clear(cut(tile, 0, (len(y) + 6) * pitch))
+            tiled = len(y) * (i1 - i0 > 4)
+            direct = cut(bc, 0, 0) if tiled else skip(bc, j * c + k)
+            clear(cut(tile, 0, (tiled + 6) * pitch))
             copy(tile, cut(job.z, k, n))
             for i in range(i0, i1, 4):
                 slabs, block = min(4, i1 - i), skip(tensor, (i * b + j) * c + k)
@@ -142,6 +154,7 @@ def contract_three_ways(job: Struct, tensor: Span, box: Box, total: Span, tile: 
                     skip(ab, i * b + j),
                     b,
                     k == k0,
+                    direct,
                     ahead,
                 )
                 for slab in range(slabs):
@@ -151,5 +164,5 @@ def contract_three_ways(job: Struct, tensor: Span, box: Box, total: Span, tile: 
                     else:
                         add_scaled(out, 1.0, sums_)
                 clear(cut(tile, pitch, 4 * pitch))
-            for row in range(len(y)):
+            for row in range(tiled):
                 scale_into(skip(bc, (j + row) * c + k), 1.0, cut(tile, (5 + row) * pitch, n))

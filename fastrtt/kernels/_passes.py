@@ -103,12 +103,16 @@ def pairs(ctx: Struct, x: Span, y: Span, z: Span, ab: Span, ac: Span, bc: Span) 
 
 
 @inner
-def gram(ctx: Struct, data: Data, b: int, c: int, scale: float, out: Span) -> None:
-    """out = scale² A Aᵀ to float32 accuracy, for the middle unfolding of shape (·, b, c)."""
+def gram(ctx: Struct, data: Data, b: int, c: int, scale: float, rough: bool, out: Span) -> None:
+    """out = scale² A Aᵀ, for the middle unfolding A of shape (·, b, c).
+
+    A is rounded to float32, or if `rough`, to 16-bit integers.
+    """
     job, mark, rows = new(JOB), ctx.top, padded(b)
     upper = take(ctx, rows * rows)
     clear(upper)
     job.kind, job.axis, job.scale, job.total = GRAM, COLUMNS, scale, upper
+    job.rough = rough
     _launch(ctx, job, data, data[1] // (b * c), b, c)
     for i in range(b):
         j = i

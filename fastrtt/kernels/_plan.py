@@ -25,6 +25,11 @@ class Plan(NamedTuple):
     scratch: int  # entries of scratch space; what does not fit comes from the heap
 
 
+def _gram_limit(order: int, entries: int) -> int:
+    """Return the largest mode that gets a Gram matrix: more where it is rough and passes are slow."""
+    return GRAM_LIMIT * (2 if order > 2 and entries >= 1 << 26 else 1)
+
+
 def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
     """Order the modes for the spectral start.
 
@@ -45,7 +50,9 @@ def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
                 mode = fastest  # whole rows stream faster than blocks of columns
         elif entries < shape[mode] ** 2 // 4:  # so long that the others together are shorter
             mode = max((j for j in left if j != mode), key=shape.__getitem__)
-        elif shape[mode] > GRAM_LIMIT:  # an outer mode has long runs in C and Fortran order
+        elif shape[mode] > _gram_limit(
+            len(left), entries
+        ):  # an outer mode has long runs in C and Fortran order
             mode = next(
                 (j for j in (left[-1], left[0]) if shape[j] <= 2 * shape[mode] <= 2 * shape[j]),
                 mode,
@@ -66,6 +73,16 @@ def _groups(sizes: list[int]) -> tuple[int, int]:
     return (1 << first) - 1, (1 << len(sizes)) - (1 << last)
 
 
+def _newton_modes(sizes: list[int], modes: list[int]) -> tuple[int, int, int]:
+    """Return the shortest mode, then the modes of a block that is most of the Hessian, or -1."""
+    by_size = sorted(range(len(sizes)), key=lambda j: (sizes[j], modes[j]))
+    blocks = sorted(p * q for p, q in combinations(sizes, 2))
+    if len(sizes) < 3 or blocks[-1] < max(0.7 * sum(blocks), 2048):
+        return by_size[0], -1, -1
+    first, second = sorted(by_size[-2:], key=modes.__getitem__)
+    return by_size[0], first, second
+
+
 @lru_cache(maxsize=512)
 def make_plan(shape: tuple[int, ...], axes: tuple[int, ...] | None = None) -> Plan:
     """Plan for a tensor whose modes lie in memory in the order `axes`, by default C order."""
@@ -77,8 +94,9 @@ def make_plan(shape: tuple[int, ...], axes: tuple[int, ...] | None = None) -> Pl
     peel = _peel_order(shape, modes)
     places = [modes.index(j) for j in (*sorted(modes), *peel)]
     lead, entries = shape[peel[0]], math.prod(shape)
-    memo = MEMO_HEAD + (lead * lead if len(modes) > 1 and lead <= GRAM_LIMIT else 0)
-    head = [len(modes), starts[-1], starts[-2], *_groups(sizes), memo]
+    has_gram = len(modes) > 1 and lead <= _gram_limit(len(modes), entries)
+    memo = MEMO_HEAD + lead * lead * has_gram
+    head = [len(modes), starts[-1], starts[-2], *_groups(sizes), *_newton_modes(sizes, modes), memo]
     array = np.array([*head, *sizes, *(starts[j] for j in modes), *places], dtype=np.int64)
     # No larger than needed: the allocator reuses small blocks, but large ones are fresh pages.
     likely = (

@@ -31,6 +31,7 @@ class VectorType(types.Type):
 
 
 _DOUBLES, _SINGLES = VectorType(types.float64), VectorType(types.float32)
+_SHORTS, _INTS = VectorType(types.int16), VectorType(types.int32)
 
 
 @register_model(VectorType)
@@ -53,7 +54,24 @@ def _resize(builder: Any, vector: Any, element: Any) -> Any:
     if vector.type.element == element:
         return vector
     convert = builder.fpext if element == ir.DoubleType() else builder.fptrunc
+    convert = builder.sitofp if vector.type.element == _INT else convert
     return convert(vector, ir.VectorType(element, vector.type.count))
+
+
+def _add(builder: Any, a: Any, b: Any) -> Any:
+    return builder.add(a, b) if a.type.element == _INT else builder.fadd(a, b, flags=_FLAGS)
+
+
+def _multiply(builder: Any, a: Any, b: Any) -> Any:
+    """Emit a product. Those of 16-bit lanes are 32 bits wide, and are added in pairs."""
+    if not isinstance(a.type.element, ir.IntType):
+        return builder.fmul(a, b, flags=_FLAGS)
+    lanes = range(a.type.count)
+    wide, half = ir.VectorType(_INT, len(lanes)), len(lanes) // 2
+    products = builder.mul(builder.sext(a, wide), builder.sext(b, wide))
+    # Any pairs would do. These are the ones that a single instruction adds.
+    pairs = (lanes[::2], lanes[1::2]) if "+sse2" in _FEATURES else (lanes[:half], lanes[half:])
+    return builder.add(*(_pick(builder, products, products, pair) for pair in pairs))
 
 
 def _access(context: Any, builder: Any, span: Any, at: Any, left: Any, value: Any = None) -> Any:
@@ -117,15 +135,33 @@ def store(typing: Any, span: Any, at: Any, left: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def load_singles(typing: Any, span: Any, at: Any) -> Any:
-    """Read 2 * LANES float32 entries as they are."""
+def load_raw(typing: Any, span: Any, at: Any) -> Any:
+    """Read a whole vector of the span's own type."""
+    vector = VectorType(span.dtype)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pointer = locate(context, builder, args[0], args[1], WORD(2 * LANES))
-        kind = context.get_value_type(_SINGLES)
-        return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=4)
+        pointer = locate(context, builder, args[0], args[1], WORD(vector.lanes))
+        kind = context.get_value_type(vector)
+        return builder.load(builder.bitcast(pointer, kind.as_pointer()), align=2)
 
-    return _SINGLES(span, types.int64), emit
+    return vector(span, types.int64), emit
+
+
+@intrinsic
+def store_rounded(typing: Any, span: Any, at: Any, vector: Any) -> Any:
+    """Write float32 lanes as the nearest 16-bit integers, and return those as float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[2].type
+        # Adding this leaves the nearest integer in the low bits, with no special case for NaN.
+        shift, bits = kind([1.5 * 2**23] * kind.count), ir.VectorType(_INT, kind.count)
+        shifted = builder.bitcast(_add(builder, args[2], shift), bits)
+        shorts = builder.trunc(shifted, ir.VectorType(ir.IntType(16), kind.count))
+        pointer = locate(context, builder, args[0], args[1], WORD(kind.count))
+        builder.store(shorts, builder.bitcast(pointer, shorts.type.as_pointer()), align=2)
+        return builder.sitofp(builder.sub(shifted, builder.bitcast(shift, bits)), kind)
+
+    return _SINGLES(span, types.int64, _SINGLES), emit
 
 
 @intrinsic
@@ -135,11 +171,13 @@ def zeros(typing: Any, dtype: Any) -> Any:
     return vector(dtype), lambda context, *_: context.get_value_type(vector)(None)
 
 
-def _arithmetic(operation: Any, instruction: str) -> None:
+def _arithmetic(operation: Any, emitter: Any) -> None:
     @type_callable(operation)
     def type_it(context: Any) -> Any:
         def typer(a: Any, b: Any) -> Any:
-            return b(a if a == b else b.dtype, b) if isinstance(b, VectorType) else None
+            if not isinstance(b, VectorType):
+                return None
+            return (_INTS if b == _SHORTS else b)(a if a == b else b.dtype, b)
 
         return typer
 
@@ -148,12 +186,12 @@ def _arithmetic(operation: Any, instruction: str) -> None:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = args
         a = a if a.type == b.type else _splat(builder, a, b.type.count)
-        return getattr(builder, instruction)(a, b, flags=_FLAGS)
+        return emitter(builder, a, b)
 
 
-_arithmetic(operator.add, "fadd")
-_arithmetic(operator.iadd, "fadd")
-_arithmetic(operator.mul, "fmul")
+_arithmetic(operator.add, _add)
+_arithmetic(operator.iadd, _add)
+_arithmetic(operator.mul, _multiply)
 
 
 def _sums(builder: Any, vectors: list[Any]) -> Any:
@@ -165,7 +203,7 @@ def _sums(builder: Any, vectors: list[Any]) -> Any:
         low = [lane for lane in range(width) if lane % run < run // 2]
         high = [lane + run // 2 for lane in low]
         vectors = [
-            builder.fadd(_pick(builder, a, b, low), _pick(builder, a, b, high))
+            _add(builder, _pick(builder, a, b, low), _pick(builder, a, b, high))
             for a, b in pairs or [(vectors[0], vectors[0])]
         ]
         run //= 2
@@ -187,16 +225,22 @@ def sums(typing: Any, vectors: Any) -> Any:
 
 
 @intrinsic
-def add_sums(typing: Any, span: Any, at: Any, vectors: Any) -> Any:
-    """Add the sum of each vector to consecutive float64 entries."""
+def add_sums(typing: Any, span: Any, scale: Any, scales: Any, vectors: Any) -> Any:
+    """span[i] += scale * scales[i] * the sum of vectors[i], for spans of float64."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        total = _sums(builder, cgutils.unpack_tuple(builder, args[2]))
-        pointer = locate(context, builder, args[0], args[1], WORD(len(vectors)))
-        pointer = builder.bitcast(pointer, total.type.as_pointer())
-        builder.store(builder.fadd(builder.load(pointer, align=8), total), pointer, align=8)
+        total = _sums(builder, cgutils.unpack_tuple(builder, args[3]))
+        target, factors = (
+            builder.bitcast(
+                locate(context, builder, arg, WORD(0), WORD(len(vectors))), total.type.as_pointer()
+            )
+            for arg in (args[0], args[2])
+        )
+        scale = _splat(builder, args[1], len(vectors))
+        total = _multiply(builder, _multiply(builder, builder.load(factors, align=8), scale), total)
+        builder.store(_add(builder, builder.load(target, align=8), total), target, align=8)
 
-    return types.void(span, types.int64, vectors), emit
+    return types.void(span, types.float64, scales, vectors), emit
 
 
 @intrinsic

@@ -16,6 +16,7 @@ from fastrtt.kernels._vectors import add_scaled, distance, dot, normalize, scale
 
 # Up to this size a Gram matrix costs less than the passes that Lanczos iteration would make.
 GRAM_LIMIT = 48 * LANES
+_ROUGH_FROM = 64  # the size from which rounding to 16 bits saves more than it costs
 
 # The memo lasts from one component to the next: these entries, then the first Gram matrix.
 SCALE, FIRST_TRACE, TRACE, MEMO_HEAD = range(4)
@@ -23,6 +24,7 @@ SCALE, FIRST_TRACE, TRACE, MEMO_HEAD = range(4)
 # A start is resolved to this share of the spectrum's width, which is also about the chance of
 # stopping on the second of two close spikes. Steps on a Gram matrix are cheap, and passes are not.
 _LOOSE_WITH_GRAM, _LOOSE = 1e-4, 2e-3
+_RECURRENCE = 1e-11  # down to here, the residual that Lanczos iteration reports is the true one
 _CANDIDATES = 3
 ROOMY = 32  # in a mode this long, unrelated vectors are nearly orthogonal
 
@@ -66,7 +68,7 @@ def deflate_memo(ctx: Struct, vectors: Span, weight: float) -> None:
         change = take(ctx, len(x))
         scale_into(change, -weight * weight, x)
         _update(skip(memo, MEMO_HEAD), x, change)
-        # The update errs by the residual, and the matrix by float32 rounding. TRACE counts what
+        # The update errs by the residual, and the matrix by its rounding. TRACE counts what
         # is left above those errors.
         memo[TRACE] -= weight * weight * (1.0 + 100.0 * ctx.residual)
     release(ctx, mark)
@@ -80,10 +82,13 @@ def _first_unfolding(ctx: Struct, unfolding: Struct) -> None:
     unfolding.data, unfolding.alive, unfolding.mode = ctx.data, (1 << ctx.order) - 1, mode
     unfolding.scale, unfolding.deflated = ctx.scale, 1
     unfolding.between = take(ctx, ctx.data[1] // size)
+    # A matrix's Gram matrix decides which singular value is the top one, so it is never rough.
+    rough = ctx.order > 2 and size >= _ROUGH_FROM
     if len(matrix) and ctx.n_found == 0:
-        gram(ctx, ctx.data, size, extent(ctx, -(2 << mode)), ctx.scale, matrix)
+        gram(ctx, ctx.data, size, extent(ctx, -(2 << mode)), ctx.scale, rough, matrix)
         memo[FIRST_TRACE] = memo[TRACE] = _trace(matrix, size)
-    if memo[FIRST_TRACE] > 0.0 and not memo[TRACE] < 1e-4 * memo[FIRST_TRACE]:
+    least = (1e-3 if rough else 1e-4) * memo[FIRST_TRACE]
+    if memo[FIRST_TRACE] > 0.0 and not memo[TRACE] < least:
         unfolding.gram = take(ctx, len(matrix))
         copy(unfolding.gram, matrix)
 
@@ -103,7 +108,8 @@ def _peel(ctx: Struct, first: Struct, vectors: Span) -> float:
         unfolding.between = rest = take(ctx, data[1] // size)
         unfolding.gram = take(ctx, size * size if size <= GRAM_LIMIT else 0)
         if size <= GRAM_LIMIT:
-            gram(ctx, data, size, extent(ctx, alive & -(2 << mode)), ctx.scale, unfolding.gram)
+            after = extent(ctx, alive & -(2 << mode))
+            gram(ctx, data, size, after, ctx.scale, size >= _ROUGH_FROM, unfolding.gram)
         _start_vector(ctx, unfolding, vectors, _CANDIDATES + place)
         contract(ctx, data, alive, alive ^ 1 << mode, vectors, rest)
         alive ^= 1 << mode
@@ -161,8 +167,8 @@ def spectral_start(ctx: Struct, vectors: Span) -> bool:
 def top_triplet(ctx: Struct, vectors: Span) -> float:
     """Set the vectors to a matrix's top singular pair, and return its singular value.
 
-    Each pass gives the true residual. With a Gram matrix it also corrects that matrix along the
-    current vector, which squares the error that float32 left.
+    With a Gram matrix, each pass gives the true residual and corrects that matrix along the current
+    vector, which squares the error that float32 left.
     """
     mark, unfolding = ctx.top, new(UNFOLDING)
     _first_unfolding(ctx, unfolding)
@@ -170,17 +176,24 @@ def top_triplet(ctx: Struct, vectors: Span) -> float:
     exact, rough = take(ctx, len(x)), take(ctx, len(x))
     scramble(x, _key(ctx, 0))
     rounds, tol = 0, max(0.5 * ctx.tol, 1e-15)
+    if len(unfolding.gram) == 0 and tol > _RECURRENCE:
+        unfolding.images = take(ctx, min(32 * len(y), ctx.data[1] // 64 + (1 << 20)))
     while True:
-        matrix = unfolding.gram
+        matrix, steps = unfolding.gram, 0
         if len(matrix):
             lanczos(ctx, unfolding, vectors, 0.0, min(tol, 1e-14 if rounds else 1e-9), 256)
         else:
             limit = max(1, ctx.max_iter - ctx.n_iter - 1)
-            ctx.n_iter += lanczos(ctx, unfolding, vectors, 0.0, tol, limit)[1]
+            steps = lanczos(ctx, unfolding, vectors, 0.0, tol, limit)[1]
+            ctx.n_iter += steps
         normalize(x, x)
-        apply_twice(ctx, unfolding, vectors, exact)
-        weight = normalize(y, unfolding.between)
-        ctx.residual = relative(ctx, distance(exact, weight * weight, x) / weight, weight)
+        if len(matrix) == 0 and steps * len(y) <= len(unfolding.images):
+            weight, miss = normalize(y, unfolding.between), unfolding.residual
+        else:
+            apply_twice(ctx, unfolding, vectors, exact)
+            weight = normalize(y, unfolding.between)
+            miss = distance(exact, weight * weight, x)
+        ctx.residual = relative(ctx, miss / weight, weight)
         rounds, ctx.n_iter = rounds + 1, min(ctx.n_iter + 1, ctx.max_iter)
         # Where a second pass is cheap, or the fit is exact, it removes float32's traces.
         polish = ctx.data[1] < L3 // 16 or weight * weight > 0.999 * ctx.memo[TRACE]
