@@ -26,7 +26,7 @@ class Plan(NamedTuple):
 
 
 def _gram_limit(order: int, entries: int) -> int:
-    """Return the largest mode that gets a Gram matrix: more where it is rough and passes are slow."""
+    """Return the largest mode to get a Gram matrix: more if that is rough and passes are slow."""
     return GRAM_LIMIT * (2 if order > 2 and entries >= 1 << 26 else 1)
 
 

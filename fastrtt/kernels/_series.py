@@ -9,6 +9,9 @@ neither do the results.
 
 import math
 import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +42,10 @@ _NEXT, _STOP, _WIDTH, _TASK, _PARTS, _SPECTRAL, _METHOD, _MAX_ITER = range(8)  #
 
 ALONE = 1 << 22  # a problem of more entries than this runs alone
 _CHUNK_SECONDS = 0.2
+# One scratch array of up to this many entries is kept for the next call, since fresh pages can cost
+# as much as a few trials.
+_KEPT = 1 << 23
+_SPARE: deque[Array] = deque(maxlen=1)
 _AGAIN = -math.inf  # marks a row whose problem has to run alone
 
 
@@ -49,6 +56,18 @@ class Settings(NamedTuple):
     method: int
     tol: float
     max_iter: int
+
+
+@contextmanager
+def _scratch(entries: int) -> Iterator[Array]:
+    space = np.empty(0)
+    with suppress(IndexError):
+        space = _SPARE.pop()
+    if len(space) < entries:
+        space = np.empty(entries)
+    yield space[:entries]
+    if len(space) <= _KEPT:
+        _SPARE.append(space)
 
 
 def _claim_problems(address: int, part: int) -> None:
@@ -113,14 +132,15 @@ class Series(NamedTuple):
             return
         parts, start = min(threads, len(out)), 0
         setup = machine(self.itemsize, self.solver, 1, 1, GIVE_UP)
-        scratch, size = np.empty(parts * self.plan.scratch), parts
-        while start < len(out):
-            began, stop = time.perf_counter(), min(start + size, len(out))
-            self._run(out, start, stop, setup, scratch, parts)
-            speed_up = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
-            for index in (start + np.flatnonzero(out[start:stop, 0] == _AGAIN)).tolist():
-                self._run_alone(out, index, index + 1, usable_threads())
-            start, size = stop, max(parts, int(size * min(8.0, speed_up)))
+        with _scratch(parts * self.plan.scratch) as scratch:
+            size = parts
+            while start < len(out):
+                began, stop = time.perf_counter(), min(start + size, len(out))
+                self._run(out, start, stop, setup, scratch, parts)
+                speed_up = _CHUNK_SECONDS / max(time.perf_counter() - began, 1e-6)
+                for index in (start + np.flatnonzero(out[start:stop, 0] == _AGAIN)).tolist():
+                    self._run_alone(out, index, index + 1, usable_threads())
+                start, size = stop, max(parts, int(size * min(8.0, speed_up)))
 
     def _run_alone(self, out: Array, start: int, stop: int, threads: int) -> None:
         inside = min(64, max(4, 1 << (self.entries >> 22).bit_length()))
