@@ -8,6 +8,7 @@ from scipy import stats
 
 import fastrtt
 from fastrtt import simulate, theory
+from fastrtt.simulate import _engines
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastrtt.ConvergenceWarning")
 PLAIN, FAST = 2500, 10_000
@@ -103,6 +104,34 @@ def test_both_engines_follow_plain_sweeps(betas, shape, init, correlation, sweep
         trials = simulate.spike(betas, shape, engine=engine, random_state=2, **options)
         assert_same_law(trials.singular_value, values)
         assert_same_law(trials.overlaps, overlaps)
+
+
+@pytest.mark.parametrize(
+    ("betas", "shape", "init", "bounds", "sweeps"),
+    [
+        ([0.7], (7, 12, 9), "planted", (0, 1, 2, 3), 5),
+        ([0.5], (5, 6, 4, 7), "random", (0, 1, 2, 3, 4), 4),
+        ([1.5], (4, 6, 2, 5, 4), 0.7, (0, 2, 3, 5), 7),  # the middle basis fills
+        ([0.9], (2, 6, 5, 4, 3), "planted", (0, 1, 3, 4, 5), 6),  # so do two links
+        ([3.0, 2.0], (4, 3, 5, 3, 4, 3), 0.8, (0, 2, 3, 4, 6), 3),
+    ],
+)
+def test_any_chain_of_cores_follows_plain_sweeps(monkeypatch, betas, shape, init, bounds, sweeps):
+    monkeypatch.setattr(_engines, "node_bounds", lambda shape: bounds)
+    values, overlaps = plain_spikes(betas, shape, init, 0.3, sweeps)
+    options = {"init": init, "correlation": 0.3, "max_iter": sweeps, "n_trials": FAST}
+    trials = simulate.spike(betas, shape, engine="tensor_free", random_state=2, **options)
+    assert_same_law(trials.singular_value, values)
+    assert_same_law(trials.overlaps, overlaps)
+
+
+@pytest.mark.parametrize("order", [5, 8, 20])
+def test_high_orders_reach_the_limit(order):
+    shape = tuple(10**9 * (2 + j % 3) for j in range(order))
+    trials = simulate.spike(2.2, shape, init="planted", n_trials=20, random_state=0)
+    limit = theory.spike(2.2, shape)
+    assert trials.converged.all()
+    assert_allclose(trials.singular_value, limit.singular_value, atol=1e-4)
 
 
 def test_the_comparison_sees_a_small_error():

@@ -1,9 +1,11 @@
 """Trials of power iteration and deflation on the lazy tensor of `_lazy.py`.
 
 Inputs and output are as in `_trials.py`. The plan's sizes are the most that each basis can hold.
-The integers end with the number of modes on the first side, the most slabs that a core can have,
-and the most entries.
+The integers end with the most directions that a link can have, the most entries of a core, and the
+bounds of the nodes: 0, then where the modes of each end.
 """
+
+import math
 
 from numba import int64
 
@@ -20,8 +22,9 @@ from fastrtt.kernels._found import (
     subtract_found,
 )
 from fastrtt.kernels._inner import inner
-from fastrtt.kernels._lazy import SIDE, add_direction, ask, cross, enter, make_room
+from fastrtt.kernels._lazy import NODE, add_direction, ask, cross, enter, make_room
 from fastrtt.kernels._memory import (
+    FLOATS,
     Span,
     Struct,
     StructType,
@@ -48,49 +51,61 @@ from fastrtt.kernels._trials import (
 )
 from fastrtt.kernels._vectors import add_scaled, dot, scale_into
 
-_SPLIT, _SLABS, _LIMIT = range(OWN, OWN + 3)
+_SLABS, _LIMIT, _BOUNDS = range(OWN, OWN + 3)
+_NODE_WORDS = 2 * len(NODE.fields)  # no field is larger than a span
 
-# `whole` is the view of all the modes. `asked` is the address of the side asked last.
-_LAZY = StructType("lazy", whole=SIDE, first=SIDE, second=SIDE, asked=int64)
+# `whole` is the view of all the modes. The links that point to node `focus` are up to date.
+_LAZY = StructType("lazy", whole=NODE, nodes=FLOATS, focus=int64)
 
 
 @inner
-def _set_up(ctx: Struct, side: Struct, first: int, last: int, draws: Struct) -> None:
-    """Give a side the modes from first to last, and its slab index room after the other vectors."""
-    n = last - first + 1
+def _node(lazy: Struct, index: int) -> Struct:
+    return struct_at(address_of(cut(lazy.nodes, index * _NODE_WORDS, _NODE_WORDS)), NODE)
+
+
+@inner
+def _set_up(ctx: Struct, node: Struct, index: int, draws: Struct) -> None:
+    """Give a node its modes, and its links room after the other vectors."""
+    bounds, has_left = skip(ctx.integers, _BOUNDS + index), int(index > 0)
+    own = bounds[1] - bounds[0]
+    n = has_left + own + (len(bounds) > 2)
     counts = span_at(address_of(take(ctx, 4 * n)), 4 * n, int64)
     clear(counts)
-    side.sizes, side.offsets = cut(counts, 0, n), cut(counts, n, n)
-    side.capacities, side.n_asked = cut(counts, 2 * n, n), cut(counts, 3 * n, n)
-    side.true_sizes = cut(ctx.numbers, TRUE_SIZES + first, n - 1)
-    side.offsets[0], side.capacities[0] = ctx.length, ctx.integers[_SLABS]
-    side.limit, side.draws = ctx.integers[_LIMIT], draws
-    ctx.length += ctx.integers[_SLABS] + 1
-    for j in range(1, n):
-        side.sizes[j], side.capacities[j] = ctx.integers[RANK], ctx.sizes[first + j - 1]
-        side.offsets[j] = ctx.offsets[first + j - 1]
+    node.sizes, node.offsets = cut(counts, 0, n), cut(counts, n, n)
+    node.capacities, node.n_asked = cut(counts, 2 * n, n), cut(counts, 3 * n, n)
+    node.true_sizes, node.shift = take(ctx, n), bounds[0] - has_left
+    node.limit, node.draws = ctx.integers[_LIMIT], draws
+    for j in range(n):
+        if has_left <= j < has_left + own:
+            mode = j + node.shift
+            node.sizes[j], node.capacities[j] = ctx.integers[RANK], ctx.sizes[mode]
+            node.offsets[j], node.true_sizes[j] = ctx.offsets[mode], ctx.numbers[TRUE_SIZES + mode]
+        else:
+            node.offsets[j], node.true_sizes[j] = ctx.length, math.inf
+            node.capacities[j] = ctx.integers[_SLABS]
+            ctx.length += ctx.integers[_SLABS] + 1
 
 
 @inner
-def _locate(ctx: Struct, lazy: Struct, mode: int) -> tuple[Struct, Struct, int]:
-    """Return a mode's side, the other side, and the mode's number on its side."""
-    split = ctx.integers[_SPLIT]
-    return (
-        (lazy.first, lazy.second, mode + 1)
-        if mode < split
-        else (lazy.second, lazy.first, mode - split + 1)
-    )
+def _owner(ctx: Struct, mode: int) -> int:
+    """Return the index of the node that has a mode."""
+    index = 0
+    while ctx.integers[_BOUNDS + index + 1] <= mode:
+        index += 1
+    return index
 
 
 @inner
 def _lazy_gradient(ctx: Struct, lazy: Struct, vectors: Span, mode: int, work: Span) -> None:
-    side, other, place = _locate(ctx, lazy, mode)
-    if lazy.asked != address_of(side):  # only now can the other side's vectors have changed
-        cross(ctx, side, other, vectors)
-        lazy.asked = address_of(side)
-    ask(ctx, side, vectors, place, work)
+    index = _owner(ctx, mode)
+    while lazy.focus != index:  # only the vectors of the node in focus can have changed
+        other, from_left = _node(lazy, lazy.focus), lazy.focus < index
+        lazy.focus += 1 if from_left else -1
+        cross(ctx, _node(lazy, lazy.focus), other, from_left, vectors)
+    node = _node(lazy, index)
+    ask(ctx, node, vectors, mode - node.shift, work)
     enter(ctx, lazy.whole)
-    ctx.sizes[mode] = side.sizes[place]
+    ctx.sizes[mode] = node.sizes[mode - node.shift]
     out, spikes = vector(ctx, work, mode), own_numbers(ctx)
     for component in range(len(spikes)):
         weight = spikes[component]
@@ -108,11 +123,11 @@ _iterate_lazy = make_power(_lazy_gradient)
 @inner
 def _draw_start(ctx: Struct, lazy: Struct, vectors: Span, mode: int) -> None:
     """Fill a mode's vector with standard normals, in all directions."""
-    (side, _, place), size = _locate(ctx, lazy, mode), ctx.sizes[mode]
-    normals(ctx, side.draws, vector(ctx, vectors, mode))
-    if size < side.true_sizes[place - 1]:
-        make_room(ctx, side)
-        outside = add_direction(ctx, side, place, False)
+    node, size = _node(lazy, _owner(ctx, mode)), ctx.sizes[mode]
+    normals(ctx, node.draws, vector(ctx, vectors, mode))
+    if size < ctx.numbers[TRUE_SIZES + mode]:
+        make_room(ctx, node)
+        outside = add_direction(ctx, node, mode - node.shift, False)
         enter(ctx, lazy.whole)
         ctx.sizes[mode] += 1
         vector(ctx, vectors, mode)[size] = outside
@@ -120,11 +135,13 @@ def _draw_start(ctx: Struct, lazy: Struct, vectors: Span, mode: int) -> None:
 
 def _tensor_free_trial(address: int, part: int) -> None:
     ctx, lazy, draws = struct_at(address, CONTEXT), new(_LAZY), new(DRAWS)
-    lazy.whole, lazy.first, lazy.second = new(SIDE), new(SIDE), new(SIDE)
+    n_nodes = len(ctx.integers) - _BOUNDS - 1
+    lazy.whole, lazy.nodes = new(NODE), take(ctx, n_nodes * _NODE_WORDS)
+    clear(lazy.nodes)
     start_draws(ctx, draws, OTHER)
     k, whole = ctx.order, lazy.whole
-    _set_up(ctx, lazy.first, 0, ctx.integers[_SPLIT], draws)
-    _set_up(ctx, lazy.second, ctx.integers[_SPLIT], k, draws)
+    for index in range(n_nodes):
+        _set_up(ctx, _node(lazy, index), index, draws)
     whole.sizes, whole.offsets = span_at(address_of(take(ctx, k)), k, int64), ctx.offsets
     for j in range(k):
         whole.sizes[j] = ctx.integers[RANK]
@@ -134,7 +151,7 @@ def _tensor_free_trial(address: int, part: int) -> None:
     clear(ctx.results)
     while ctx.n_found < ctx.integers[N_FITS]:
         row = result_row(ctx, ctx.n_found)
-        vectors, lazy.asked = skip(row, HEAD), 0
+        vectors, lazy.focus = skip(row, HEAD), n_nodes - 1
         for j in range(k):
             if ctx.numbers[START] != 1.0:
                 _draw_start(ctx, lazy, vectors, j)

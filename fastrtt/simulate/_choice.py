@@ -6,6 +6,8 @@ Choosing from the draws, or dropping the trials that grow large, would bias the 
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
 
 from fastrtt import theory
 from fastrtt._limits import budget, gigabytes
@@ -14,6 +16,8 @@ from fastrtt.kernels._trials import RANDOM
 from fastrtt.simulate._request import Request
 
 MAX_BASIS = 1 << 15
+_USUAL_SWEEPS = 30
+_STEP_ENTRIES = 4000  # the fixed cost of asking a core one question, in entries
 
 
 def basis_sizes(shape: Sequence[int], rank: int, sweeps: float) -> tuple[int, ...]:
@@ -26,31 +30,55 @@ def most_sweeps(rank: int, max_iter: int) -> int:
     return rank * (max_iter + 8)
 
 
-def split(shape: Sequence[int]) -> int:
-    """Return the number of modes on the first side, so that the two cores are about equal."""
-    sizes = basis_sizes(shape, 1, 30)
-    return min(range(1, len(shape) + 1), key=lambda h: math.prod(sizes[:h]) + math.prod(sizes[h:]))
+def _core(sizes: Sequence[int], first: int, last: int, sweeps: float) -> float:
+    """Return the entries of a shelf of the node with the modes from first to last."""
+    entries = math.prod(map(float, sizes[first:last]))
+    for cut in (first, last):
+        if 0 < cut < len(sizes):  # a link, whose two ends span the products of either side
+            entries *= 1 + min(sweeps, max(math.prod(sizes[:cut]), math.prod(sizes[cut:])))
+    return entries
 
 
-def _core_size(shape: Sequence[int], rank: int, sweeps: float) -> float:
-    """Return the entries of the larger core after that many sweeps in all."""
-    sizes, first = basis_sizes(shape, rank, sweeps), split(shape)
-    slab = max(math.prod(sizes[:first]), math.prod(sizes[first:]))
-    return (min(sweeps, slab) + 1) * slab
+@lru_cache(maxsize=256)
+def node_bounds(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Cut the modes into the cheapest chain of two or more nodes; see `kernels/_lazy.py`."""
+    sizes, order = basis_sizes(shape, 1, _USUAL_SWEEPS), len(shape)
+    if order == 1:
+        return 0, 1, 1
+
+    def extend(first: int, last: int) -> tuple[float, tuple[int, ...]]:
+        (cost, bounds), modes = best[first], last - first + (first > 0) + (last < order)
+        core = _core(sizes, first, last, _USUAL_SWEEPS)
+        return cost + modes * (core + _STEP_ENTRIES), (*bounds, last)
+
+    best: list[tuple[float, tuple[int, ...]]] = [(0.0, (0,))]  # for the first 0, 1, ... modes
+    for last in range(1, order + 1):
+        best.append(min(extend(first, last) for first in range(last == order, last)))
+    return best[-1][1]
 
 
-def core_limit(order: int) -> int:
-    """Return the most entries of a core that fit: there are k + 4 shelves, and old ones stay."""
-    return int(budget() / (8 * (order + 5) * GROWTH / (GROWTH - 1)))
+def _core_size(shape: tuple[int, ...], rank: int, sweeps: float) -> float:
+    """Return the most entries that a shelf needs after that many sweeps in all."""
+    sizes = basis_sizes(shape, rank, sweeps)
+    return max(_core(sizes, *ends, sweeps) for ends in pairwise(node_bounds(shape)))
 
 
-def core_error(shape: Sequence[int], rank: int) -> ValueError:
+def core_limit(shape: tuple[int, ...]) -> int:
+    """Return the most entries of a core that fit.
+
+    There is a shelf for each mode, each end of a link and each core, and outgrown ones stay.
+    """
+    shelves = len(shape) + 3 * (len(node_bounds(shape)) - 1) - 2
+    return int(budget() / (8 * (shelves + 1) * GROWTH / (GROWTH - 1)))
+
+
+def core_error(shape: tuple[int, ...], rank: int) -> ValueError:
     """Return the error for a core past its limit, with the `max_iter` that is sure to fit."""
 
     def worst(max_iter: int) -> int:
         return int(_core_size(shape, rank, most_sweeps(rank, max_iter)))
 
-    fitting = bisect_right(range(MAX_BASIS // rank - 11), core_limit(len(shape)), key=worst) - 1
+    fitting = bisect_right(range(MAX_BASIS // rank - 11), core_limit(shape), key=worst) - 1
     remedy = f"max_iter={fitting} or less" if fitting > 0 else "fewer modes or components"
     return ValueError(
         "the iteration settles too slowly for the tensor-free engine, whose core would outgrow "
@@ -76,7 +104,7 @@ def _sweeps(beta: float, shape: Sequence[int], request: Request) -> float:
     return min(settings.max_iter, 50 + 2 * total)  # it wanders to a maximum of the noise
 
 
-def choose_engine(betas: Sequence[float], shape: Sequence[int], request: Request) -> str:
+def choose_engine(betas: Sequence[float], shape: tuple[int, ...], request: Request) -> str:
     """Return "dense", "tensor_free" or "matrix" for a shape with no needless modes of size 1."""
     order, entries, spectral = len(shape), math.prod(shape), request.settings.spectral
     engine = request.engine
@@ -101,6 +129,6 @@ def choose_engine(betas: Sequence[float], shape: Sequence[int], request: Request
         # Sweeps alone can be slow to tell a matrix's singular values apart.
         if dense < lazy or (spectral and entries < 1e8):
             return "dense"
-    if core > core_limit(order):
+    if core > core_limit(shape):
         raise core_error(shape, len(betas))
     return "tensor_free"

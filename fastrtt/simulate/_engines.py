@@ -25,7 +25,7 @@ from fastrtt.simulate._choice import (
     core_error,
     core_limit,
     most_sweeps,
-    split,
+    node_bounds,
 )
 from fastrtt.simulate._request import Request
 
@@ -104,7 +104,7 @@ def _tensor_free_rows(
 ) -> Array:
     rank, sweeps = len(spikes), most_sweeps(n_fits, request.settings.max_iter)
     plan = make_plan(basis_sizes(shape, rank, sweeps))._replace(scratch=1 << 20)
-    own = [split(shape), min(sweeps, MAX_BASIS), core_limit(len(shape))]
+    own = [min(sweeps, MAX_BASIS), core_limit(shape), *node_bounds(shape)]
     width, integers, numbers = _inputs(spikes, shape, planted, n_fits, request, own, spikes)
     try:
         return request.run(TENSOR_FREE_TRIAL, width, 1 << 14, integers, numbers, plan)
