@@ -62,7 +62,7 @@ def test_scale_changes_only_the_weights(method, tensor, scale, dtype):
 
 
 @methods
-@pytest.mark.parametrize("shape", [(40, 41), (500, 501), (12, 13, 14)])
+@pytest.mark.parametrize("shape", [(40, 41), (500, 501), (12, 13, 14), (64, 65, 66)])
 @pytest.mark.parametrize(("rest", "peak"), [(0, 1e-250), (1e-30, 1), (1, 1e200)])
 def test_an_entry_that_the_scale_sample_misses(method, shape, rest, peak):
     tensor = np.full(shape, float(rest))
@@ -71,7 +71,9 @@ def test_an_entry_that_the_scale_sample_misses(method, shape, rest, peak):
 
 
 @methods
-@pytest.mark.parametrize("shape", [(50,), (20, 30), (500, 450), (9, 14, 11), (3, 400, 410)])
+@pytest.mark.parametrize(
+    "shape", [(50,), (20, 30), (500, 450), (9, 14, 11), (3, 400, 410), (64, 65, 66)]
+)
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_what_is_not_finite_is_refused(method, shape, value):
     for place in (0, 7, -1):
@@ -95,7 +97,9 @@ def test_a_weight_that_overflows_is_refused():
 
 @methods
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("shape", [(5,), (3, 4), (2, 3, 4), (1, 1), (90, 70, 30), (600, 500)])
+@pytest.mark.parametrize(
+    "shape", [(5,), (3, 4), (2, 3, 4), (1, 1), (90, 70, 30), (64, 65, 66), (600, 500)]
+)
 def test_what_is_not_there_has_weight_zero(method, dtype, shape):
     for value in (0, 1):
         result = deflate(np.full(shape, value, dtype), 3, method=method)

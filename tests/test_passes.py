@@ -1,0 +1,100 @@
+"""The passes that only large or lopsided tensors reach, against their naive twins."""
+
+import itertools
+
+import naive
+import numba
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import fastrtt
+from fastrtt.kernels._context import CONTEXT, prepare, release
+from fastrtt.kernels._machine import machine
+from fastrtt.kernels._memory import address_of, new, span_of
+from fastrtt.kernels._passes import gram
+from fastrtt.kernels._plan import make_plan
+
+dtypes = pytest.mark.parametrize("dtype", [np.float64, np.float32])
+
+
+@numba.njit
+def _gram(entries, plan, setup, scratch, b, c, rough, out):
+    ctx = new(CONTEXT)
+    prepare(ctx, span_of(plan), span_of(setup), span_of(scratch), address_of(span_of(entries)))
+    gram(ctx, ctx.data, b, c, 0.5, rough, span_of(out))
+    release(ctx, 0)
+
+
+def gram_error(tensor, rough):
+    """Return the largest error in the middle mode's Gram matrix, over the lengths of its rows."""
+    (_, b, c), plan = tensor.shape, make_plan((tensor.size,))
+    setup, out = machine(tensor.itemsize, None, 3, 1), np.empty((b, b))
+    entries = tensor.ravel().view(np.uint8)
+    _gram(entries, plan.array, setup, np.full(1 << 20, np.nan), b, c, rough, out)
+    rows = 0.5 * fastrtt.unfold(tensor, 1).astype(float)
+    lengths = np.linalg.norm(rows, axis=1) + 1e-30
+    return np.abs((out - rows @ rows.T) / np.outer(lengths, lengths)).max()
+
+
+@dtypes
+@pytest.mark.parametrize(("rough", "error"), [(False, 2e-6), (True, 1e-4)])
+@pytest.mark.parametrize("shape", [(1, 67, 1543), (1100, 70, 1), (31, 65, 37), (3, 5, 11)])
+def test_gram_matrix(shape, rough, error, dtype):
+    rng = np.random.default_rng(0)
+    tensor = rng.standard_normal(shape) * np.geomspace(1e-6, 1e6, shape[1])[:, None]
+    tensor[:, 1], tensor[:, 2], tensor[:, 3] = 0, -7, 0  # nothing, a constant, and a lone entry
+    tensor[-1, 3, -1] = 1e3
+    assert gram_error(tensor.astype(dtype), rough) < error
+    tensor[0, 4, 0] = np.nan
+    assert np.isnan(gram_error(tensor.astype(dtype), rough))
+
+
+@dtypes
+@pytest.mark.parametrize("shape", [(47, 53, 51), (17, 131, 49), (19, 7, 23, 7, 9), (41, 71, 3, 19)])
+def test_keeping_the_last_modes(shape, dtype):
+    rng = np.random.default_rng(1)
+    tensor = rng.standard_normal(shape).astype(dtype)
+    for kept in (1, 2):
+        vectors = [rng.standard_normal(n) for n in shape[:-kept]] + [None] * kept
+        expected = naive.contract(tensor, vectors)
+        atol = 20 * np.finfo(dtype).eps * np.abs(expected).max()
+        assert_allclose(fastrtt.contract(tensor, vectors), expected, rtol=0, atol=atol)
+
+
+@pytest.mark.parametrize("shape", [(2, 61, 531), (3, 90, 77), (4, 80, 75), (2, 3, 70, 60)])
+def test_a_dominant_block_in_any_layout(shape):
+    tensor = naive.spiked([3, 2], shape, np.random.default_rng(2))[0]
+    weights, found = naive.deflate(tensor, 2)
+    rests = tensor, tensor - weights[0] * naive.outer(found[0])
+    for axes in itertools.permutations(range(len(shape))):
+        stored = np.ascontiguousarray(tensor.transpose(axes)).transpose(np.argsort(axes))
+        fit = fastrtt.deflate(stored, 2, tol=1e-11)
+        assert_allclose(fit.weights, weights, rtol=1e-9)
+        assert fit.n_iter.max() < 12  # Newton's pace: sweeps alone take about 30
+        for index, rest in enumerate(rests):
+            vectors = [factor[:, index] for factor in fit.factors]
+            assert naive.residual(rest, fit.weights[index], vectors) < 1e-9
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("tol", [1e-4, 1e-8, 1e-10, 1e-13])
+def test_a_large_matrix_reports_its_true_residual(tol, order):
+    rest = np.asarray(naive.spiked([30, 3], (450, 500), np.random.default_rng(3))[0], order=order)
+    fit = fastrtt.deflate(rest, 3, tol=tol)
+    assert_allclose(fit.weights, np.linalg.svd(rest, compute_uv=False)[:3], rtol=max(tol, 1e-12))
+    for index, weight in enumerate(fit.weights):
+        vectors = [factor[:, index] for factor in fit.factors]
+        assert fit.residual[index] <= tol
+        assert abs(naive.residual(rest, weight, vectors) - fit.residual[index]) < 5e-13
+        rest = rest - weight * naive.outer(vectors)
+
+
+@pytest.mark.parametrize("second", [0.1, 0.035, 1e-2, 1e-5])
+def test_a_rough_gram_matrix_does_not_hide_small_components(second):
+    # Few distinct values, so that the errors of rounding add up.
+    rng, shape = np.random.default_rng(4), (70, 72, 74)
+    factors = [np.linalg.qr(rng.integers(1, 4, (n, 3)) * 1.0)[0] for n in shape]
+    weights = np.array([1, second, 0.9 * second])
+    tensor = np.einsum("r,ir,jr,kr", weights, *factors)
+    assert_allclose(fastrtt.deflate(tensor, 3).weights, weights, rtol=1e-3)
