@@ -40,12 +40,12 @@ def top_left_vector(matrix):
     return vector / np.linalg.norm(vector)
 
 
-def spectral_start(tensor):
+def spectral_start(tensor, top_vector=top_left_vector):
     """Take the top singular vector of one unfolding, contract it away, and repeat."""
     vectors, rest = [], tensor
     for size in tensor.shape[:-1]:
         unfolding = rest.reshape(size, -1)
-        vectors.append(top_left_vector(unfolding))
+        vectors.append(top_vector(unfolding))
         rest = vectors[-1] @ unfolding
     return [*vectors, rest / np.linalg.norm(rest)]
 

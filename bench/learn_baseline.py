@@ -10,6 +10,8 @@ from scipy.optimize import brentq, minimize_scalar
 from scipy.sparse.linalg import svds
 from tensorly.decomposition import parafac
 
+from .expert import spectral_start
+
 BLOCK_ENTRIES = 2**16
 
 
@@ -25,12 +27,8 @@ def top_left_vector(matrix):
 
 def rank_one(tensor):
     """Return the weight and vectors of a rank-one fit, from a sequential spectral start."""
-    start, rest = [], tensor
-    for size in tensor.shape[:-1]:
-        unfolding = rest.reshape(size, -1)
-        start.append(top_left_vector(unfolding))
-        rest = start[-1] @ unfolding
-    init = tl.cp_tensor.CPTensor((None, [vector[:, None] for vector in (*start, rest)]))
+    start = spectral_start(tensor, top_left_vector)
+    init = tl.cp_tensor.CPTensor((None, [vector[:, None] for vector in start]))
     tol = 1e-12 if tensor.dtype == np.float64 else 1e-6
     weights, factors = tl.cp_normalize(parafac(tensor, 1, init=init, tol=tol, n_iter_max=1000))
     return weights[0], [factor[:, 0] for factor in factors]

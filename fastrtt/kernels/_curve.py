@@ -15,7 +15,7 @@ from numba import types
 
 from fastrtt._validation import Array
 from fastrtt.kernels._compile import kernel, readable
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._inner import exact
 
 # The regime's threshold and the singular value under it. `describe` sets those of "local".
 FLOOR, FLAT = 0, 1
@@ -33,8 +33,6 @@ HUGE = 1e9
 NEGLIGIBLE = 1e-90
 
 VECTOR = types.float64[::1]
-# Without fastmath a vector lane, a scalar and a user's own kernel all round alike.
-exact = inner(fastmath=False)
 
 
 @exact

@@ -30,7 +30,7 @@ from fastrtt.kernels._context import (
 )
 from fastrtt.kernels._contract import CONTRACT
 from fastrtt.kernels._found import HEAD, N_ITER, RESIDUAL, WEIGHT
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._inner import exact, inner
 from fastrtt.kernels._jobs import PASS_WORKERS
 from fastrtt.kernels._memory import address_of, keep_alive, new, span_of
 from fastrtt.kernels._normal import FILL, FILL_WORKERS, describe_fill
@@ -203,7 +203,7 @@ def power_iteration(
     return row[WEIGHT], int(row[N_ITER]), row[RESIDUAL] <= tol
 
 
-@inner(fastmath=False)
+@exact
 def _rescale(vector: Array) -> None:
     """Scale a start so that its square is safe."""
     largest = 0.0

@@ -59,6 +59,9 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     return function
 
 
+# Nothing is reordered, so a vector lane, a scalar and a user's own kernel all round alike.
+exact = inner(fastmath=False)
+
 # One step of a vector loop. The loop calls it with a constant for whole vectors, which removes the
 # masks, and once more for the tail: processors do not prefetch for masked loads.
 step = inner(forceinline=True)

@@ -27,8 +27,8 @@ from fastrtt.kernels._curve import (
     TURN,
     VECTOR,
     describe,
-    exact,
 )
+from fastrtt.kernels._inner import exact
 
 BLOCK = 128
 # Rows of one flat scratch array: at constant offsets, LLVM can see that they do not overlap.

@@ -14,7 +14,7 @@ from numba import float32, float64, int64, types, uint32, uint64
 from numba.extending import intrinsic
 
 from fastrtt.kernels._calls import JOB_HEADER, Worker
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._inner import exact, inner
 from fastrtt.kernels._memory import (
     Span,
     Struct,
@@ -44,8 +44,6 @@ FILL = StructType(
     parts=int64,
     scale=float64,
 )
-
-in_order = inner(fastmath=False)  # reordering would undo the care taken over rounding
 
 
 @intrinsic
@@ -119,14 +117,14 @@ def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
         x = -x if bits < 0 else x
         return (y, x) if whole(bits << 1) < 0 else (x, y)
 
-    return in_order(transform)
+    return exact(transform)
 
 
 _transform32 = _make_transform(np.float32, np.int32, (5, 5, 5))
 _transform64 = _make_transform(np.float64, np.int64, (10, 8, 9))
 
 
-@in_order
+@exact
 def _chunk64(bits: int, out: Span, scale: float) -> None:
     words = span_at(bits, 2 * _BLOCKS, uint64)
     for i in range(_BLOCKS):
@@ -135,7 +133,7 @@ def _chunk64(bits: int, out: Span, scale: float) -> None:
         out[i], out[_BLOCKS + i] = _transform64(uniform, np.int64(words[_BLOCKS + i]), scale)
 
 
-@in_order
+@exact
 def _chunk32(bits: int, out: Span, scale: float) -> None:
     words, narrow = span_at(bits, 4 * _BLOCKS, uint32), np.float32(scale)
     for i in range(2 * _BLOCKS):

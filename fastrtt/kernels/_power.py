@@ -5,6 +5,7 @@ from typing import Any
 
 from numba import int64
 
+from fastrtt.kernels._blocks import L3
 from fastrtt.kernels._context import SWEEP, as_data, listed, release, take, vector
 from fastrtt.kernels._contract import contract, kronecker
 from fastrtt.kernels._found import subtract_found
@@ -69,9 +70,12 @@ _DENSE = StructType("dense", rest=FLOATS, held=FLOATS, valid=int64)
 
 @inner
 def _dense_gradient(ctx: Struct, dense: Struct, vectors: Span, mode: int, work: Span) -> None:
-    """One pass serves a whole sweep: it gives the slowest mode's update together with `rest`."""
+    """One pass serves a whole sweep: it gives the slowest mode's update together with `rest`.
+
+    Where slabs are too large to stay in cache, two plain passes are faster and need less memory.
+    """
     out, others, mark = vector(ctx, work, mode), (1 << ctx.order) - 2, ctx.top
-    if mode == 0:
+    if mode == 0 and len(dense.rest) <= L3 // 4:
         clear(out)
         clear(dense.rest)
         subtract_found(ctx, vectors, 1, 1.0, out)
@@ -81,11 +85,12 @@ def _dense_gradient(ctx: Struct, dense: Struct, vectors: Span, mode: int, work: 
         scale_into(dense.rest, 1.0 / norm, dense.rest)
         dense.valid = norm > 0.0
     else:
-        if not dense.valid or distance(dense.held, 1.0, vector(ctx, vectors, 0)) != 0.0:
+        if mode and (not dense.valid or distance(dense.held, 1.0, vector(ctx, vectors, 0)) != 0.0):
             copy(dense.held, vector(ctx, vectors, 0))
             contract(ctx, ctx.data, others | 1, others, vectors, dense.rest)
             dense.valid = 1
-        contract(ctx, as_data(ctx, dense.rest), others, 1 << mode, vectors, out)
+        data, alive = (as_data(ctx, dense.rest), others) if mode else (ctx.data, others | 1)
+        contract(ctx, data, alive, 1 << mode, vectors, out)
         subtract_found(ctx, vectors, 1 << mode, 1.0, out)
         scale_into(out, ctx.scale, out)
     release(ctx, mark)

@@ -4,29 +4,55 @@
 arithmetic is in float64.
 """
 
-from types import FunctionType
 from typing import Any
 
-import numba
 import numpy as np
 from numba import float32, float64, int64
 
 from fastrtt._validation import Array
-from fastrtt.kernels._blocks import AHEAD, L1, L3, add_row_dots, add_times
-from fastrtt.kernels._compile import INTEGERS, NUMBERS, Kernel, readable
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._blocks import AHEAD, L1, L3, Four, add_row_dots, add_times
+from fastrtt.kernels._calls import JOB_HEADER, Worker, driver_for, run_parts
+from fastrtt.kernels._compile import BYTES, INTEGERS, NUMBERS, kernel
+from fastrtt.kernels._inner import inner, step
 from fastrtt.kernels._machine import threads_for
-from fastrtt.kernels._memory import Span, clear, cut, keep_alive, skip, span_of
-from fastrtt.kernels._simd import LANES, load, prefetch, store, sums, zeros
+from fastrtt.kernels._memory import (
+    FLOATS,
+    INTS,
+    Span,
+    Struct,
+    StructType,
+    address_of,
+    clear,
+    cut,
+    keep_alive,
+    new,
+    skip,
+    span_at,
+    span_of,
+    struct_at,
+)
+from fastrtt.kernels._simd import LANES, Vector, load, prefetch, store, sums, zeros
+
+Starts = tuple[int, int, int, int]  # where four rows begin
 
 _RECORD = 5
+_NO_LABELS = np.empty(0, np.int64)
 
-
-@inner
-def _share(n_rows: int, part: int, parts: int) -> tuple[int, int]:
-    """Return the first row and the number of rows in one of `parts` equal runs."""
-    start = n_rows * np.int64(part) // parts
-    return int(start), int(n_rows * (np.int64(part) + 1) // parts - start)
+# `table` has rows of `width` entries: the shifts, the weights or the mean.
+_JOB = StructType(
+    "samples",
+    **JOB_HEADER,
+    parts=int64,
+    x=int64,
+    n_rows=int64,
+    width=int64,
+    labels=INTS,
+    table=FLOATS,
+    scale=float64,
+    out=int64,
+    out_size=int64,
+    offset=int64,
+)
 
 
 @inner
@@ -50,6 +76,20 @@ def _group_rows(labels: Span, width: int, queues: Span, groups: Span) -> int:
     return n_groups
 
 
+@step
+def _load_rows(x: Span, starts: Starts, j: int, left: int) -> Four:
+    a, b = load(x, starts[0] + j, left), load(x, starts[1] + j, left)
+    return a, b, load(x, starts[2] + j, left), load(x, starts[3] + j, left)
+
+
+@step
+def _add_rows(rows: Four, shift: Span, scale: float, total: Span, j: int, left: int) -> Vector:
+    s = load(shift, j, left)
+    a, b, c, d = scale * rows[0] + s, scale * rows[1] + s, scale * rows[2] + s, scale * rows[3] + s
+    store(total, j, left, load(total, j, left) + ((a + b) + (c + d)))
+    return (a * a + b * b) + (c * c + d * d)
+
+
 @inner
 def _add_group(
     x: Span, group: Span, later: Span, ahead: int, shift: Span, scale: float, total: Span
@@ -58,47 +98,45 @@ def _add_group(
 
     Unless `ahead` is negative, the rows of the group `later` are prefetched from there on.
     """
-    r0, r1, r2, r3 = group[1], group[2], group[3], group[4]
+    starts = group[1], group[2], group[3], group[4]
     coming = later[1] + ahead, later[2] + ahead, later[3] + ahead, later[4] + ahead
     squares, j = zeros(float64), 0
-    while j < len(total):
-        left = len(total) - j
-        s = load(shift, j, left)
-        a, b = scale * load(x, r0 + j, left) + s, scale * load(x, r1 + j, left) + s
-        c, d = scale * load(x, r2 + j, left) + s, scale * load(x, r3 + j, left) + s
-        store(total, j, left, load(total, j, left) + ((a + b) + (c + d)))
-        squares += (a * a + b * b) + (c * c + d * d)
+    while j + LANES <= len(total):
+        squares += _add_rows(_load_rows(x, starts, j, LANES), shift, scale, total, j, LANES)
         if ahead >= 0:
             prefetch(skip(x, j), coming)
         j += LANES
+    left = len(total) - j
+    if left:
+        prefetch(skip(x, j), coming)
+        squares += _add_rows(_load_rows(x, starts, j, left), shift, scale, total, j, left)
     return float(sums((squares,))[0])
 
 
 @inner
-def _sum_classes(x: Any, labels: Any, shifts: Any, scale: float, out: Any, part: int) -> None:
-    """Fill out[part] with each class's sum of scale × row + shifts[class], then their squares' sum.
+def _sum_classes(job: Struct, rows: Span, first: int, n_rows: int, part: int, out: Span) -> None:
+    """Fill the part's output with each class's sum of scale × row + shift, then the squares' sum.
 
     Rows with a negative label are skipped. The others go in fours of one class, so that its
     shift and sums are read a quarter as often.
     """
-    n_classes, width = shifts.shape
-    first, n_rows = _share(labels.size, part, len(out))
-    rows, totals = skip(span_of(x), first * width), skip(span_of(out), part * out.shape[1])
-    clear(cut(totals, 0, out.shape[1]))
+    shifts, width, scale = job.table, job.width, job.scale
+    n_classes, totals = len(shifts) // width, cut(out, part * (len(shifts) + 1), len(shifts) + 1)
+    clear(totals)
     records = np.empty(_RECORD * (n_classes + n_rows // 4), np.int64)
     queues = cut(span_of(records), 0, _RECORD * n_classes)
     groups = skip(span_of(records), len(queues))
-    n_groups = _group_rows(cut(span_of(labels), first, n_rows), width, queues, groups)
+    n_groups = _group_rows(cut(job.labels, first, n_rows), width, queues, groups)
     # A long row prefetches its own entries, and a short one those of a later group.
     lead, ahead = (0, AHEAD) if width > 2 * L1 else (1 + 2 * AHEAD // width, 0)
-    ahead, squares = ahead if x.size > L3 else -1, 0.0
+    ahead, squares = ahead if job.n_rows * width > L3 else -1, 0.0
     for index in range(n_groups):
         group = skip(groups, _RECORD * index)
         later = skip(groups, _RECORD * min(index + lead, n_groups - 1))
-        shift, total = skip(span_of(shifts), group[0] * width), cut(totals, group[0] * width, width)
+        shift, total = skip(shifts, group[0] * width), cut(totals, group[0] * width, width)
         squares += _add_group(rows, group, later, ahead, shift, scale, total)
     for label in range(n_classes):
-        shift, total = skip(span_of(shifts), label * width), skip(totals, label * width)
+        shift, total = skip(shifts, label * width), skip(totals, label * width)
         queue = skip(queues, _RECORD * label)
         for place in range(queue[0]):
             row = skip(rows, queue[place + 1])
@@ -106,114 +144,143 @@ def _sum_classes(x: Any, labels: Any, shifts: Any, scale: float, out: Any, part:
                 shifted = scale * row[j] + shift[j]
                 total[j] += shifted
                 squares += shifted * shifted
-    totals[shifts.size] = squares
+    totals[len(shifts)] = squares
     keep_alive(records)
 
 
-def _sums_serial(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> None:
-    _sum_classes(x, labels, shifts, scale, out, 0)
-
-
-def _sums_parallel(x: Any, labels: Any, shifts: Any, scale: float, out: Any) -> None:
-    for part in numba.prange(len(out)):
-        _sum_classes(x, labels, shifts, scale, out, np.int64(part))
+@step
+def _add_scores(
+    totals: tuple[Four, Four, Four],
+    rows: Four,
+    weights: Span,
+    places: tuple[int, int],
+    j: int,
+    left: int,
+) -> tuple[Four, Four, Four]:
+    return (
+        add_times(totals[0], rows, load(weights, j, left)),
+        add_times(totals[1], rows, load(weights, places[0] + j, left)),
+        add_times(totals[2], rows, load(weights, places[1] + j, left)),
+    )
 
 
 @inner
-def _score_tile(rows: Span, starts: Any, weights: Span, width: int, ahead: int) -> Any:
+def _score_tile(rows: Span, starts: Starts, weights: Span, width: int, ahead: int) -> Any:
     """Return the inner products of four rows with each of the first three weights.
 
     If there are fewer weights, the last is repeated.
     """
-    r0, r1, r2, r3 = starts
-    second, third = min(width, len(weights) - width), min(2 * width, len(weights) - width)
+    places = min(width, len(weights) - width), min(2 * width, len(weights) - width)
+    coming = starts[0] + ahead, starts[1] + ahead, starts[2] + ahead, starts[3] + ahead
     zero, j = zeros(float64), 0
-    s = t = u = zero, zero, zero, zero
-    while j < width:
-        left = width - j
-        a, b = load(rows, r0 + j, left), load(rows, r1 + j, left)
-        values = a, b, load(rows, r2 + j, left), load(rows, r3 + j, left)
-        s = add_times(s, values, load(weights, j, left))
-        t = add_times(t, values, load(weights, second + j, left))
-        u = add_times(u, values, load(weights, third + j, left))
+    four = zero, zero, zero, zero
+    totals = four, four, four
+    while j + LANES <= width:
+        totals = _add_scores(totals, _load_rows(rows, starts, j, LANES), weights, places, j, LANES)
         if ahead:
-            prefetch(skip(rows, j), (r0 + ahead, r1 + ahead, r2 + ahead, r3 + ahead))
+            prefetch(skip(rows, j), coming)
         j += LANES
-    return sums(s), sums(t), sums(u)
+    left = width - j
+    if left:
+        prefetch(skip(rows, j), coming)
+        totals = _add_scores(totals, _load_rows(rows, starts, j, left), weights, places, j, left)
+    return sums(totals[0]), sums(totals[1]), sums(totals[2])
 
 
 @inner
-def _score_rows(x: Any, weights: Any, out: Any, offset: int, part: int, parts: int) -> None:
-    """Set out[k, offset + i], which is 0, to ⟨row i, weights[k]⟩ for one part of the rows."""
-    n_weights, width = weights.shape
-    first, n_rows = _share(x.size // width, part, parts)
-    rows, scores = skip(span_of(x), first * width), skip(span_of(out), offset + first)
-    ahead = AHEAD if x.size > L3 else 0
+def _score_rows(job: Struct, rows: Span, first: int, n_rows: int, part: int, out: Span) -> None:
+    """Set out[k, offset + first + i], which is 0, to ⟨row i, weights[k]⟩."""
+    weights, width, scores = job.table, job.width, skip(out, job.offset + first)
+    n_weights, ahead = len(weights) // width, AHEAD * (job.n_rows * width > L3)
     if n_weights == 1:
-        add_row_dots(rows, width, span_of(weights), cut(scores, 0, n_rows), ahead)
+        add_row_dots(rows, width, weights, cut(scores, 0, n_rows), ahead)
         return
+    pitch = len(out) // n_weights
     quarter, last = (n_rows + 3) >> 2, n_rows - 1
     for i in range(quarter):
         at = i, min(i + quarter, last), min(i + 2 * quarter, last), min(i + 3 * quarter, last)
         starts = at[0] * width, at[1] * width, at[2] * width, at[3] * width
         for k in range(0, n_weights, 3):  # the rows stay in cache after the first tile
-            tile = _score_tile(
-                rows, starts, skip(span_of(weights), k * width), width, ahead * (k == 0)
-            )
+            tile = _score_tile(rows, starts, skip(weights, k * width), width, ahead * (k == 0))
             for m in range(min(3, n_weights - k)):
                 for r in range(4):
-                    scores[(k + m) * out.shape[1] + at[r]] = tile[m][r]
+                    scores[(k + m) * pitch + at[r]] = tile[m][r]
 
 
-def _scores_serial(x: Any, weights: Any, out: Any, offset: int) -> None:
-    _score_rows(x, weights, out, offset, 0, 1)
-
-
-def _scores_parallel(x: Any, weights: Any, out: Any, offset: int, parts: int) -> None:
-    for part in numba.prange(parts):
-        _score_rows(x, weights, out, offset, part, parts)
+@step
+def _subtract(row: Span, mean: Span, target: Span, j: int, left: int) -> None:
+    store(target, j, left, load(row, j, left) + -1.0 * load(mean, j, left))
 
 
 @inner
-def _centre_rows(x: Any, mean: Any, out: Any, part: int, parts: int) -> None:
-    """Set one part of the rows of the flat `out` to those of `x` less `mean`."""
-    start, n_rows = _share(x.size // mean.size, part, parts)
-    for row in range(start, start + n_rows):
-        source, target = skip(span_of(x), row * mean.size), skip(span_of(out), row * mean.size)
-        j = 0
-        while j < mean.size:
-            left = mean.size - j
-            store(target, j, left, load(source, j, left) + -1.0 * load(span_of(mean), j, left))
+def _centre_rows(job: Struct, rows: Span, first: int, n_rows: int, part: int, out: Span) -> None:
+    """Set the output's rows to these less the mean."""
+    mean, width = job.table, job.width
+    for i in range(n_rows):
+        row, target, j = skip(rows, i * width), skip(out, (first + i) * width), 0
+        while j + LANES <= width:
+            _subtract(row, mean, target, j, LANES)
             j += LANES
+        if j < width:
+            _subtract(row, mean, target, j, width - j)
 
 
-def _centre_serial(x: Any, mean: Any, out: Any) -> None:
-    _centre_rows(x, mean, out, 0, 1)
+def _make_worker(task: Any, dtype: Any, output: Any) -> Worker:
+    def work(address: int, part: int) -> None:
+        job = struct_at(address, _JOB)
+        first = job.n_rows * part // job.parts
+        n_rows = job.n_rows * (part + 1) // job.parts - first
+        x = span_at(job.x, job.n_rows * job.width, dtype)
+        rows = cut(x, first * job.width, n_rows * job.width)
+        task(job, rows, first, n_rows, part, span_at(job.out, job.out_size, output))
+
+    work.__name__ += f"{task.__name__}_{dtype}"
+    return Worker(work)
 
 
-def _centre_parallel(x: Any, mean: Any, out: Any, parts: int) -> None:
-    for part in numba.prange(parts):
-        _centre_rows(x, mean, out, part, parts)
+_DTYPES = {8: float64, 4: float32}  # by item size
+_SUMS = {size: _make_worker(_sum_classes, real, float64) for size, real in _DTYPES.items()}
+_SCORES = {size: _make_worker(_score_rows, real, float64) for size, real in _DTYPES.items()}
+_CENTRE = {size: _make_worker(_centre_rows, real, real) for size, real in _DTYPES.items()}
 
 
-def _for_each_float(function: Any, *arguments: Any, **options: Any) -> dict[int, Kernel]:
-    """Declare a kernel for each type of `x`, by item size. None is a flat output of that type."""
-    kernels = {}
-    for real in (float32, float64):
-        named = FunctionType(function.__code__, function.__globals__, f"{function.__name__}_{real}")
-        rest = [real[::1] if argument is None else argument for argument in arguments]
-        kernels[real.bitwidth // 8] = Kernel(named, (readable(real), *rest), **options)
-    return kernels
+@kernel(int64, int64, int64, BYTES, int64, int64, INTEGERS, NUMBERS, float64, BYTES, int64, int64)
+def _launch(
+    worker: int,
+    driver: int,
+    parts: int,
+    x: Array,
+    size: int,
+    width: int,
+    labels: Array,
+    table: Array,
+    scale: float,
+    out: Array,
+    out_size: int,
+    offset: int,
+) -> None:
+    job = new(_JOB)
+    job.worker, job.parts, job.n_rows, job.width = worker, parts, size // width, width
+    job.labels, job.table, job.scale = span_of(labels), span_of(table), scale
+    job.x, job.out = address_of(span_of(x)), address_of(span_of(out))
+    job.out_size, job.offset = out_size, offset
+    run_parts(driver, job, parts, size)
 
 
-_MATRIX, _TABLE = numba.types.Array(float64, 2, "C", readonly=True), float64[:, ::1]
-_SUMS = INTEGERS, _MATRIX, float64, _TABLE
-_SUMS_SERIAL = _for_each_float(_sums_serial, *_SUMS)
-_SUMS_PARALLEL = _for_each_float(_sums_parallel, *_SUMS, parallel=True)
-_SCORES_SERIAL = _for_each_float(_scores_serial, _MATRIX, _TABLE, int64)
-_SCORES_PARALLEL = _for_each_float(_scores_parallel, _MATRIX, _TABLE, int64, int64, parallel=True)
-_CENTRE_SERIAL = _for_each_float(_centre_serial, NUMBERS, None)
-_CENTRE_PARALLEL = _for_each_float(_centre_parallel, NUMBERS, None, int64, parallel=True)
+def _run(
+    workers: dict[int, Worker],
+    parts: int,
+    x: Array,
+    table: Array,
+    out: Array,
+    labels: Array = _NO_LABELS,
+    scale: float = 1.0,
+    offset: int = 0,
+) -> None:
+    """Run a pass that fills `out`, which is contiguous."""
+    team = workers[x.itemsize].address, driver_for(parts), parts
+    inputs = x.view(np.uint8), x.size, table.shape[-1], labels, table.ravel(), scale
+    _launch.compiled(*team, *inputs, out.view(np.uint8).reshape(-1), out.size, offset)
 
 
 def class_sums(x: Array, labels: Array, shifts: Array, scale: float) -> Array:
@@ -224,22 +291,15 @@ def class_sums(x: Array, labels: Array, shifts: Array, scale: float) -> Array:
     # Each thread has sums of its own, which must stay small beside its share of the rows.
     parts = min(threads_for(x.size), labels.size // (4 * len(shifts))) or 1
     out = np.empty((parts, shifts.size + 1))
-    kernels = _SUMS_PARALLEL if parts > 1 else _SUMS_SERIAL
-    kernels[x.itemsize].compiled(x, labels, shifts, scale, out)
+    _run(_SUMS, parts, x, shifts, out, labels, scale)
     return out.sum(axis=0) if parts > 1 else out[0]
 
 
 def score_rows(x: Array, weights: Array, out: Array, offset: int) -> None:
     """Set out[k, offset + i], which must be 0, to the inner product of row i and weights[k]."""
-    if (parts := threads_for(x.size * len(weights))) > 1:
-        _SCORES_PARALLEL[x.itemsize].compiled(x, weights, out, offset, parts)
-    else:
-        _SCORES_SERIAL[x.itemsize].compiled(x, weights, out, offset)
+    _run(_SCORES, threads_for(x.size * len(weights)), x, weights, out, offset=offset)
 
 
 def centre(x: Array, mean: Array, out: Array) -> None:
     """Fill `out`, which has the size and type of `x`, with the rows less `mean`."""
-    if (parts := threads_for(x.size)) > 1:
-        _CENTRE_PARALLEL[x.itemsize].compiled(x, mean, out, parts)
-    else:
-        _CENTRE_SERIAL[x.itemsize].compiled(x, mean, out)
+    _run(_CENTRE, threads_for(x.size), x, mean, out)

@@ -84,6 +84,8 @@ def _best_start(ctx: Struct, row: Span) -> float:
         if not weight <= best * (1.0 + 1e-12):
             best, row[N_ITER], row[RESIDUAL] = weight, ctx.n_iter, ctx.residual
             copy(skip(row, HEAD), vectors)
+        if ctx.method == AUTO and ctx.order == 2:  # every start would give the same
+            break
         # If every start was orthogonal to the tensor, one spectral start follows.
         if best != best or (spectral and not best > NOTHING * ctx.floor):
             break

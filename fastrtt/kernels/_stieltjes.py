@@ -13,7 +13,8 @@ from numba import types
 
 from fastrtt._validation import Array
 from fastrtt.kernels._compile import kernel, readable
-from fastrtt.kernels._curve import EPS, FIRST, HUGE, RATIOS, SECOND, TURN, VECTOR, exact
+from fastrtt.kernels._curve import EPS, FIRST, HUGE, RATIOS, SECOND, TURN, VECTOR
+from fastrtt.kernels._inner import exact
 
 
 @exact

@@ -28,7 +28,7 @@ from fastrtt.kernels._draws import (
     start_draws,
 )
 from fastrtt.kernels._found import HEAD, SIGNED, result_row
-from fastrtt.kernels._inner import inner
+from fastrtt.kernels._inner import exact, inner
 from fastrtt.kernels._memory import (
     Span,
     Struct,
@@ -75,7 +75,7 @@ def aim(ctx: Struct, piece: Span, mode: int) -> None:
     normalize(piece, piece)
 
 
-@inner(fastmath=False)  # the weights must be scaled before they are multiplied
+@exact  # the weights must be scaled before they are multiplied
 def report(ctx: Struct) -> None:
     """Fill the trial's row from the components found."""
     out, rank, squared = skip(ctx.row, 1), ctx.integers[RANK], 0.0
