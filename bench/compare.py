@@ -1,7 +1,7 @@
 """Times fastrtt beside its rivals: `python -m bench.compare`.
 
 Each contestant has its own process, so that no two thread pools meet. They take turns within each
-case, because the speed of a shared machine drifts. A time is the median over all turns.
+case, because the speed of a shared machine drifts. A ratio is the median of the turns'.
 """
 
 import argparse
@@ -19,6 +19,7 @@ from .inputs import repeats
 from .rivals import RIVALS
 
 TURNS = 3
+CLOSE_TURNS = 11  # for `contract`, whose ratios are near 1 and whose turns are short
 TURN_SECONDS = 0.04
 SPIN_SECONDS = 0.13  # OpenBLAS's idle threads spin for about 0.1 s, and OpenMP's for far less
 SLOW_SECONDS = 0.5  # a library's call that is slower than this is timed once
@@ -26,7 +27,7 @@ GIVE_UP_SECONDS = 15
 
 
 def _time(call):
-    """Return the seconds per call of several batches, each long enough for the clock."""
+    """Return the median seconds per call of several batches, each long enough for the clock."""
     times, batch, deadline = [], 1, time.perf_counter() + TURN_SECONDS
     while not times or time.perf_counter() < deadline:
         start = time.perf_counter()
@@ -37,7 +38,7 @@ def _time(call):
             batch *= 4
         else:
             times.append(seconds / batch)
-    return times
+    return float(np.median(times))
 
 
 def _serve(name, pipe):
@@ -103,11 +104,13 @@ def measure(case, names, team):
             answers[name], seconds = reply
             times[name] = [seconds] if library and seconds > SLOW_SECONDS else []
             timed += [] if times[name] else [name]
-    for turn in range(TURNS):
+    for turn in range(CLOSE_TURNS if case.job == "contract" else TURNS):
         for name in timed:
             if turn == 0 or name in (OURS, "expert"):
-                times[name] += team[name].ask("time")
-    seconds = {name: float(np.median(times[name])) if name in times else None for name in names}
+                times[name].append(team[name].ask("time"))
+    ours, seconds = np.array(times[OURS]), dict.fromkeys(names)
+    for name, theirs in times.items():
+        seconds[name] = float(np.median(ours) * np.median(theirs / ours[: len(theirs)]))
     seconds[OURS] /= repeats(case)
     return seconds, [name for name in answers if not agree(case, answers[OURS], answers[name])]
 

@@ -6,7 +6,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
+TURNS = 3
 FIRST_CALL = "import numpy, fastrtt; fastrtt.rank_one(numpy.arange(1e6).reshape(100, 100, 100))"
 _ONE_LINE = """
 import numba
@@ -34,17 +36,17 @@ def _seconds(script, cache):
 
 
 def measure():
-    """Return the seconds of a whole process, as {name: (cold, warm)}."""
+    """Return the median seconds of a whole process, as {name: (cold, warm)}."""
     programs = {"fastrtt": FIRST_CALL, "one line": _ONE_LINE, "parallel": _TRIVIAL_PARALLEL}
     programs["warmup"] = "import fastrtt; fastrtt.warmup()"
-    times = {}
+    runs = {name: [] for name in programs}
     with tempfile.TemporaryDirectory() as folder:
-        for index, (name, code) in enumerate(programs.items()):
-            script, cache = Path(folder, f"program_{index}.py"), Path(folder, f"cache_{index}")
-            script.write_text(code)
-            cold, *warm = (_seconds(script, cache) for _ in range(6))
-            times[name] = cold, sorted(warm)[2]
-    return times
+        for turn in range(TURNS):  # in turns, since the speed of a shared machine drifts
+            for index, (name, code) in enumerate(programs.items()):
+                script, cache = Path(folder, f"program_{index}.py"), Path(folder, f"{turn}_{index}")
+                script.write_text(code)
+                runs[name].append([_seconds(script, cache) for _ in range(2)])
+    return {name: tuple(map(median, zip(*pairs, strict=True))) for name, pairs in runs.items()}
 
 
 if __name__ == "__main__":
