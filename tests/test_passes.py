@@ -98,3 +98,16 @@ def test_a_rough_gram_matrix_does_not_hide_small_components(second):
     weights = np.array([1, second, 0.9 * second])
     tensor = np.einsum("r,ir,jr,kr", weights, *factors)
     assert_allclose(fastrtt.deflate(tensor, 3).weights, weights, rtol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(70, 75, 80), (20, 25, 30), (3, 60, 70), (9, 8, 10, 11)])
+def test_a_float32_fit_meets_its_tolerance_without_a_last_pass(shape):
+    rng = np.random.default_rng(5)
+    for beta in np.geomspace(2, 30, 12):
+        rest = naive.spiked([beta, 0.8 * beta], shape, rng)[0].astype(np.float32)
+        fit = fastrtt.deflate(rest, 2)
+        for index, weight in enumerate(fit.weights):
+            vectors = [factor[:, index].astype(float) for factor in fit.factors]
+            residual = naive.residual(rest, weight, vectors)
+            assert residual <= 1e-4 and abs(residual - fit.residual[index]) < 5e-6
+            rest = rest - weight * naive.outer(vectors)

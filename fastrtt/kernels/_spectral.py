@@ -19,7 +19,8 @@ GRAM_LIMIT = 48 * LANES
 _ROUGH_FROM = 64  # the size from which rounding to 16 bits saves more than it costs
 
 # The memo lasts from one component to the next: these entries, then the first Gram matrix.
-SCALE, FIRST_TRACE, TRACE, MEMO_HEAD = range(4)
+# CEILING bounds the deflated tensor's spectral norm, if FIRST_TRACE is above 0.
+SCALE, FIRST_TRACE, TRACE, CEILING, MEMO_HEAD = range(5)
 
 # A start is resolved to this share of the spectrum's width, which is also about the chance of
 # stopping on the second of two close spikes. Steps on a Gram matrix are cheap, and passes are not.
@@ -61,6 +62,18 @@ def _trace(matrix: Span, size: int) -> float:
 
 
 @inner
+def _largest_row_sum(matrix: Span, size: int) -> float:
+    """Return Gershgorin's bound on the eigenvalues."""
+    largest = 0.0
+    for i in range(size):
+        row, total = skip(matrix, i * size), 0.0
+        for j in range(size):
+            total += abs(row[j])
+        largest = max(largest, total)
+    return largest
+
+
+@inner
 def deflate_memo(ctx: Struct, vectors: Span, weight: float) -> None:
     """Take a converged component out of the Gram matrix, which spares the next start its pass."""
     memo, x, mark = ctx.memo, vector(ctx, vectors, listed(ctx, PEEL, 0)), ctx.top
@@ -71,6 +84,7 @@ def deflate_memo(ctx: Struct, vectors: Span, weight: float) -> None:
         # The update errs by the residual, and the matrix by its rounding. TRACE counts what
         # is left above those errors.
         memo[TRACE] -= weight * weight * (1.0 + 100.0 * ctx.residual)
+        memo[CEILING] += weight
     release(ctx, mark)
 
 
@@ -86,7 +100,9 @@ def _first_unfolding(ctx: Struct, unfolding: Struct) -> None:
     rough = ctx.order > 2 and size >= _ROUGH_FROM
     if len(matrix) and ctx.n_found == 0:
         gram(ctx, ctx.data, size, extent(ctx, -(2 << mode)), ctx.scale, rough, matrix)
-        memo[FIRST_TRACE] = memo[TRACE] = _trace(matrix, size)
+        memo[FIRST_TRACE] = memo[TRACE] = trace = _trace(matrix, size)
+        bound = min(trace, _largest_row_sum(matrix, size))
+        memo[CEILING] = math.sqrt(bound) + 1e-3 * math.sqrt(trace)  # and what rounding can hide
     least = (1e-3 if rough else 1e-4) * memo[FIRST_TRACE]
     if memo[FIRST_TRACE] > 0.0 and not memo[TRACE] < least:
         unfolding.gram = take(ctx, len(matrix))

@@ -7,16 +7,17 @@ does not raise the weight is replaced by a sweep, and a saddle is left along its
 
 import math
 
-from fastrtt.kernels._context import FOLLOWER, release, take, vector
+from fastrtt.kernels._context import FOLLOWER, WORKER64, release, take, vector
 from fastrtt.kernels._hessian import apply, apply_following, blocks_size, gradient, pairwise
 from fastrtt.kernels._inner import inner
 from fastrtt.kernels._memory import Span, Struct, clear, copy
 from fastrtt.kernels._power import NOTHING, power, relative
-from fastrtt.kernels._spectral import FIRST_TRACE
+from fastrtt.kernels._spectral import CEILING, FIRST_TRACE
 from fastrtt.kernels._vectors import add_scaled, dot, normalize, scale_into, scramble
 
 _RADIUS = 0.4  # the longest step: beyond it the quadratic model can jump to another maximum
-_TINY = 1e-5  # a step whose square is near the rounding error of a reported residual
+# Steps whose squares hardly show in a reported residual, for float64 and float32 tensors.
+_TINY, _TINY_SINGLE = 1e-5, 5e-3
 
 
 @inner
@@ -107,6 +108,7 @@ def climb(ctx: Struct, vectors: Span, clear_cut: bool) -> float:
     # Only exact symmetry leads to a saddle. It is looked for unless that is dear and the climb was
     # an ordinary one, of several steps from a spike that stood out.
     wary = not clear_cut or ctx.data[1] <= 4096 or 32 * len(blocks) < ctx.data[1]
+    tiny = _TINY if ctx.data[2] == ctx.machine[WORKER64] else _TINY_SINGLE
     radius, weight, rise, proved = _RADIUS, 0.0, 0.0, False
     while True:
         if not proved:
@@ -139,11 +141,12 @@ def climb(ctx: Struct, vectors: Span, clear_cut: bool) -> float:
         for j in range(ctx.order):
             normalize(vector(ctx, vectors, j), vector(ctx, vectors, j))
         ctx.n_iter += 1
-        # After a tiny step the blocks give the new gradient, but for terms of second order. Those
-        # are at most `error`, so the test is still exact, and needs no further pass.
-        squared, norm = dot(step, step), math.sqrt(ctx.memo[FIRST_TRACE])
-        error = ctx.order * squared * (0.51 * norm / weight + 2.0)
-        proved = norm > 0.0 and squared < _TINY**2
+        # After a tiny step the blocks give the new gradient, but for the tensor's products with two
+        # modes' steps. Those sum to at most (k − 2) / 2 × its spectral norm × |step|², and `error`
+        # has room for higher orders. So the test is still exact, and needs no further pass.
+        squared = dot(step, step)
+        error = 0.6 * (ctx.order - 2) * squared * ctx.memo[CEILING] / weight
+        proved = ctx.memo[FIRST_TRACE] > 0.0 and squared < tiny * tiny
         proved = proved and _residual(ctx, slope, weight) + error <= ctx.tol
         weight += rise * proved
     release(ctx, mark)
