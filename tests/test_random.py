@@ -6,15 +6,22 @@ from scipy import stats
 from strategies import threads
 
 from fastrtt.kernels import _draws
-from fastrtt.kernels._normal import philox
+from fastrtt.kernels._memory import span_of
+from fastrtt.kernels._normal import BATCH, philox
 from fastrtt.random import standard_normal
 
 both = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
 
 @numba.njit
+def batch(first, second, position, stream, seed):
+    philox(span_of(first), span_of(second), position, stream, seed)
+
+
 def block(position, stream, seed):
-    return philox(position, stream, seed)
+    halves = np.empty((2, BATCH), np.uint64)
+    batch(*halves, position, stream, seed)
+    return halves[:, 0].copy().view(np.uint32)
 
 
 def signed(low, high):

@@ -10,26 +10,31 @@ import math
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 from numba import float32, float64, int64, types, uint32, uint64
 from numba.extending import intrinsic
 
 from fastrtt.kernels._calls import JOB_HEADER, Worker
 from fastrtt.kernels._inner import exact, inner
 from fastrtt.kernels._memory import (
+    WORD,
     Span,
     Struct,
     StructType,
     address_of,
     copy,
     cut,
+    locate,
     new,
     skip,
     span_at,
     struct_at,
 )
+from fastrtt.kernels._simd import LANES, splat
 
 CHUNK_BYTES = 1024
 _BLOCKS = CHUNK_BYTES // 16  # Philox blocks in a chunk
+BATCH = LANES * LANES // 2  # blocks at a time: the rounds of several vectors overlap
 _BUFFER = StructType("chunk", words=types.UniTuple(uint64, CHUNK_BYTES // 8))
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
@@ -47,15 +52,16 @@ FILL = StructType(
 
 
 @intrinsic
-def philox(typing: Any, position: Any, stream: Any, seed: Any) -> Any:
-    """Return the four 32-bit words of one block, each in the low half of a 64-bit word."""
-    result = types.UniTuple(uint64, 4)
+def philox(typing: Any, first: Any, second: Any, position: Any, stream: Any, seed: Any) -> Any:
+    """Write the two 64-bit halves of BATCH blocks, from a position on, to two spans."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        word = args[0].type
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        word = ir.VectorType(WORD, BATCH)
         low, half = word(0xFFFFFFFF), word(32)
+        position, stream, seed = (splat(builder, arg, BATCH) for arg in args[2:])
+        inputs = builder.add(position, word(list(range(BATCH)))), stream, seed
         # Only low halves matter until the end, so a round needs no masks but in its products.
-        c0, c1, c2, c3, k0, k1 = (w for arg in args for w in (arg, builder.lshr(arg, half)))
+        c0, c1, c2, c3, k0, k1 = (w for arg in inputs for w in (arg, builder.lshr(arg, half)))
         for _ in range(10):
             first = builder.mul(builder.and_(c0, low), word(0xD2511F53))
             second = builder.mul(builder.and_(c2, low), word(0xCD9E8D57))
@@ -63,10 +69,12 @@ def philox(typing: Any, position: Any, stream: Any, seed: Any) -> Any:
             c2 = builder.xor(builder.lshr(first, half), builder.xor(c3, k1))
             c1, c3 = second, first
             k0, k1 = builder.add(k0, word(0x9E3779B9)), builder.add(k1, word(0xBB67AE85))
-        words = [builder.and_(c, low) for c in (c0, c1, c2, c3)]
-        return context.make_tuple(builder, result, words)
+        for span, under, over in [(args[0], c0, c1), (args[1], c2, c3)]:
+            joined = builder.or_(builder.and_(under, low), builder.shl(over, half))
+            pointer = locate(context, builder, span, WORD(0), WORD(BATCH))
+            builder.store(joined, builder.bitcast(pointer, word.as_pointer()), align=8)
 
-    return result(int64, int64, int64), emit
+    return types.void(first, second, int64, int64, int64), emit
 
 
 @intrinsic
@@ -94,21 +102,26 @@ def _reinterpret(typing: Any, value: Any) -> Any:
 
 
 def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
-    """Return the Box–Muller transform in one precision, with series of the given lengths."""
+    """Return the Box–Muller transform in one precision, with series of the given lengths.
+
+    It comes in two halves, since short loops overlap their iterations better.
+    """
     log_terms = tuple(-4 / (2 * i + 1) for i in range(terms[0]))
     sine_terms = tuple((-1) ** i / math.factorial(2 * i + 1) for i in range(terms[1]))
     cosine_terms = tuple((-1) ** i / math.factorial(2 * i) for i in range(terms[2]))
     digits = np.finfo(real).nmant
     root_half, one = (int(real(x).view(whole)) for x in (math.sqrt(0.5), 1.0))
 
-    def transform(uniform: float, bits: int, scale: float) -> tuple[float, float]:
+    def find_radius(uniform: float, scale: float) -> float:
         # uniform = 2^power × m with m in [√½, √2), and log m = 2 artanh((m − 1) / (m + 1)).
         pattern = _reinterpret(uniform)
         power = whole(whole(pattern - root_half) >> digits)
         m = _reinterpret(whole(pattern - (power << digits)))
         s = (m - real(1)) / (m + real(1))
         squared = real(np.int32(power)) * real(-2 * math.log(2)) + s * _series(s * s, log_terms)
-        radius = scale * math.sqrt(squared)
+        return scale * math.sqrt(squared)
+
+    def turn(radius: float, bits: int) -> tuple[float, float]:
         # The low bits give an angle within π/4 of the axis, and the top two give the quadrant.
         fraction = _reinterpret(whole(bits & (1 << digits) - 1 | one)) - real(1.5)
         angle = (fraction + real(2.0 ** -(digits + 1))) * real(math.pi / 2)
@@ -117,11 +130,11 @@ def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
         x = -x if bits < 0 else x
         return (y, x) if whole(bits << 1) < 0 else (x, y)
 
-    return exact(transform)
+    return exact(find_radius), exact(turn)
 
 
-_transform32 = _make_transform(np.float32, np.int32, (5, 5, 5))
-_transform64 = _make_transform(np.float64, np.int64, (10, 8, 9))
+_radius32, _turn32 = _make_transform(np.float32, np.int32, (5, 5, 5))
+_radius64, _turn64 = _make_transform(np.float64, np.int64, (10, 8, 9))
 
 
 @exact
@@ -130,7 +143,9 @@ def _chunk64(bits: int, out: Span, scale: float) -> None:
     for i in range(_BLOCKS):
         high, low = np.uint32(words[i] >> _HALF), np.uint32(words[i] & _LOW)
         uniform = (high + (low + 0.5) * 2.0**-32) * 2.0**-32
-        out[i], out[_BLOCKS + i] = _transform64(uniform, np.int64(words[_BLOCKS + i]), scale)
+        out[i] = _radius64(uniform, scale)
+    for i in range(_BLOCKS):
+        out[i], out[_BLOCKS + i] = _turn64(out[i], np.int64(words[_BLOCKS + i]))
 
 
 @exact
@@ -138,8 +153,9 @@ def _chunk32(bits: int, out: Span, scale: float) -> None:
     words, narrow = span_at(bits, 4 * _BLOCKS, uint32), np.float32(scale)
     for i in range(2 * _BLOCKS):
         uniform = (np.float32(words[i]) + np.float32(0.5)) * np.float32(2.0**-32)
-        angle = np.int32(words[2 * _BLOCKS + i])
-        out[i], out[2 * _BLOCKS + i] = _transform32(uniform, angle, narrow)
+        out[i] = _radius32(uniform, narrow)
+    for i in range(2 * _BLOCKS):
+        out[i], out[2 * _BLOCKS + i] = _turn32(out[i], np.int32(words[2 * _BLOCKS + i]))
 
 
 def _make_worker(dtype: Any, transform_chunk: Any) -> Worker:
@@ -151,9 +167,9 @@ def _make_worker(dtype: Any, transform_chunk: Any) -> Worker:
         spare, chunks = span_at(address_of(new(_BUFFER)), n, dtype), (job.size + n - 1) // n
         seed, stream, first_chunk = job.seed, job.stream, job.first_chunk
         for chunk in range(chunks * part // job.parts, chunks * (part + 1) // job.parts):
-            for i in range(_BLOCKS):
-                a, b, c, d = philox((first_chunk + chunk) * _BLOCKS + i, stream, seed)
-                words[i], words[_BLOCKS + i] = a | b << _HALF, c | d << _HALF
+            for i in range(0, _BLOCKS, BATCH):
+                position = (first_chunk + chunk) * _BLOCKS + i
+                philox(skip(words, i), skip(words, _BLOCKS + i), position, stream, seed)
             rest = skip(out, chunk * n)
             transform_chunk(bits, rest if len(rest) >= n else spare, job.scale)
             if len(rest) < n:

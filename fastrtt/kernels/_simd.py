@@ -45,7 +45,7 @@ def _pick(builder: Any, a: Any, b: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(_INT, len(lanes))(list(lanes)))
 
 
-def _splat(builder: Any, value: Any, lanes: int) -> Any:
+def splat(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(ir.Undefined), value, _INT(0))
     return _pick(builder, first, first, [0] * lanes)
 
@@ -82,7 +82,7 @@ def _access(context: Any, builder: Any, span: Any, at: Any, left: Any, value: An
     kind = ir.VectorType(element, LANES)
     pointer = builder.bitcast(pointer, kind.as_pointer())
     lanes = ir.VectorType(WORD, LANES)(list(range(LANES)))
-    mask = builder.icmp_signed("<", lanes, _splat(builder, left, LANES))
+    mask = builder.icmp_signed("<", lanes, splat(builder, left, LANES))
 
     def masked() -> Any:
         if value is None:
@@ -185,7 +185,7 @@ def _arithmetic(operation: Any, emitter: Any) -> None:
     @lower_builtin(operation, types.Float, VectorType)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         a, b = args
-        a = a if a.type == b.type else _splat(builder, a, b.type.count)
+        a = a if a.type == b.type else splat(builder, a, b.type.count)
         return emitter(builder, a, b)
 
 
@@ -236,7 +236,7 @@ def add_sums(typing: Any, span: Any, scale: Any, scales: Any, vectors: Any) -> A
             )
             for arg in (args[0], args[2])
         )
-        scale = _splat(builder, args[1], len(vectors))
+        scale = splat(builder, args[1], len(vectors))
         total = _multiply(builder, _multiply(builder, builder.load(factors, align=8), scale), total)
         builder.store(_add(builder, builder.load(target, align=8), total), target, align=8)
 
@@ -257,7 +257,7 @@ def transpose(
         half, rows = LANES // 2, []
         for j in range(LANES):
             row = _access(context, builder, source, builder.mul(stride, WORD(j)), left)
-            row = builder.fmul(row, _splat(builder, scale, LANES))
+            row = builder.fmul(row, splat(builder, scale, LANES))
             rows.append(_resize(builder, row, ir.FloatType()))
         zipped = [lane // 2 + lane % 2 * LANES for lane in range(LANES)]
         for _ in range(LANES.bit_length() - 1):
