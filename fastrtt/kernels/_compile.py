@@ -3,6 +3,7 @@
 A `Kernel` is an entry point: it has one signature, is compiled on first use, and is cached on disk.
 """
 
+import gc
 import hashlib
 import pickle
 from collections.abc import Callable
@@ -68,11 +69,16 @@ class Kernel:
         named = FunctionType(source.__code__, source.__globals__, closure=source.__closure__)
         named.__qualname__ = f"{source.__name__}_{_fingerprint()}"
         options = {**OPTIONS, "nogil": True, "no_cfunc_wrapper": True, **self.options}
+        collecting = gc.isenabled()
+        gc.disable()  # collections would take a tenth of the compiler's time
         try:
             return numba.njit(self.arguments, cache=True, **options)(named)
         except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):
             # There is no writable cache folder, or it is full or damaged.
             return numba.njit(self.arguments, **options)(named)
+        finally:
+            if collecting:
+                gc.enable()
 
 
 KERNELS: list[Kernel] = []

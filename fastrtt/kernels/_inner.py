@@ -5,6 +5,7 @@ each of its callers, and inside theirs. For the solver that is most of the time 
 An `@inner` function stays as LLVM code until it reaches an entry point, which does that work once.
 """
 
+import dis
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -27,6 +28,23 @@ class _Unfinished(codegen.JITCodeLibrary):
         self._finalized = True
 
 
+@cache
+def _resolve(function: Any, args: tuple[Any, ...]) -> Any:
+    return cpu_target.typing_context.resolve_function_type(function, args, {})
+
+
+class _Remembering:
+    """Numba's typing context, without a new search of all overloads for each + and *."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(cpu_target.typing_context, name)
+
+    def resolve_function_type(self, function: Any, args: Any, kws: Any) -> Any:
+        if kws:
+            return cpu_target.typing_context.resolve_function_type(function, args, kws)
+        return _resolve(function, tuple(args))
+
+
 def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Make a function callable from compiled code, with positional arguments."""
     if function is None:
@@ -37,8 +55,10 @@ def inner(function: Callable[..., Any] | None = None, **options: Any) -> Any:
         flags, target = compiler.Flags(), cpu_target.target_context
         cpu_target.options.parse_as_flags(flags, {"nopython": True, **OPTIONS, **options})
         flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        # Numba's rewrites take time, and of what these functions do, only a `raise` needs them.
+        flags.no_rewrites = all(op.opname != "RAISE_VARARGS" for op in dis.Bytecode(function))
         library = _Unfinished(target.codegen(), function.__qualname__)
-        typing = cpu_target.typing_context
+        typing = _Remembering()
         return compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
 
     class Typing(AbstractTemplate):
