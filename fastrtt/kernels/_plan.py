@@ -50,9 +50,8 @@ def _peel_order(shape: tuple[int, ...], modes: list[int]) -> list[int]:
                 mode = fastest  # whole rows stream faster than blocks of columns
         elif entries < shape[mode] ** 2 // 4:  # so long that the others together are shorter
             mode = max((j for j in left if j != mode), key=shape.__getitem__)
-        elif shape[mode] > _gram_limit(
-            len(left), entries
-        ):  # an outer mode has long runs in C and Fortran order
+        elif shape[mode] > _gram_limit(len(left), entries):
+            # An outer mode has long runs in C and Fortran order.
             mode = next(
                 (j for j in (left[-1], left[0]) if shape[j] <= 2 * shape[mode] <= 2 * shape[j]),
                 mode,
