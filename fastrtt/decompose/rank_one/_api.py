@@ -110,6 +110,13 @@ def components(tensor: ArrayLike) -> Iterator[RankOne]:
     return _fit_each(tensor, Starts("spectral", 1, None, tensor.shape), settings)
 
 
+def best_component(tensor: Array, n_init: int = 1, seed: int = 0) -> RankOne:
+    """Do as `rank_one` does with the default options, on a checked tensor and with no warnings."""
+    settings = check_settings(True, "auto", None, 1000, tensor.dtype)
+    found, sizing = _fit_all(tensor, Starts("spectral", n_init, seed, tensor.shape), settings, 1)
+    return _component(found, 0, sizing, tensor, settings.tol)
+
+
 def rank_one(
     tensor: ArrayLike,
     *,
