@@ -51,6 +51,15 @@ def test_large_sizes_give_the_limit(method, regime, target, norm):
     assert theory.samples_needed(*arguments, **options) == pytest.approx(limit, rel=0.005)
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_many_values_get_the_answers_of_each_alone(method):
+    rng = np.random.default_rng(0)
+    targets, norms = rng.choice([0.02, 0.1, 0.3, 0.5], 150), rng.uniform(2.2, 6, 150).round(1)
+    together = theory.samples_needed(targets, norms, (15, 30, 20), method=method)
+    for target, norm, count in zip(targets, norms, together, strict=True):
+        assert theory.samples_needed(target, norm, (15, 30, 20), method=method) == count
+
+
 @settings(max_examples=60)
 @given(
     st.lists(st.integers(1, 5) | st.integers(1, 300), min_size=1, max_size=5),

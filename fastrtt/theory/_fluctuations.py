@@ -25,23 +25,6 @@ def squared_sine(s: float, c: float) -> float:
 
 
 @exact
-def strength_variance(s: float, curve: Curve) -> float:
-    """Return p times the variance of the β at which the limit has a fit's actual Π q_j.
-
-    Unlike the variance of Π q_j itself, it stays finite at a tensor's threshold. F's Hessian is
-    diagonal plus rank one, which gives this closed form.
-    """
-    noise = response = 0.0
-    squared_overlap = 1.0
-    for c in curve.ratios:
-        sine, cosine = squared_sine(s, c), squared_cosine(s, c)
-        noise += 0.5 * cosine * sine / (1 + sine)
-        response += sine / (1 + sine)
-        squared_overlap *= cosine
-    return noise / squared_overlap / response / response
-
-
-@exact
 def _value_deviation(s: float, curve: Curve) -> float:
     """Return √p times the singular value's standard deviation."""
     variance = 1.0

@@ -92,8 +92,10 @@ def samples_needed(
     fit = Method(
         np.array(seen, float), "clustering" in method, regime == "mle", regime == "spectral"
     )
-    counts = np.empty(target.shape, np.int64)
-    targets, norms, flat = target.flatten(), norm.flatten(), counts.ravel()
-    for piece in pieces(len(flat), 2000):
-        least_samples(targets[piece], norms[piece], fit, flat[piece])
-    return unwrap(counts)
+    order = np.lexsort((norm.ravel(), target.ravel()))
+    targets, norms = target.ravel()[order], norm.ravel()[order]
+    in_order, counts = np.empty(target.size, np.int64), np.empty(target.size, np.int64)
+    for piece in pieces(target.size, 2000):
+        least_samples(targets[piece], norms[piece], fit, in_order[piece])
+    counts[order] = in_order
+    return unwrap(counts.reshape(target.shape))
