@@ -17,6 +17,7 @@ FLOAT32 = np.dtype(np.float32)
 FLOAT64 = np.dtype(np.float64)
 MAX_ORDER = 32
 
+_MAX_INT = 2**62
 _SCALARS = (int, float, str, np.generic)
 # Methods by which other libraries' containers give a dense array, the most specific first.
 _DENSE_METHODS = ("toarray", "todense", "double", "to_tensor")
@@ -150,6 +151,8 @@ def as_reals(
     """Return finite float64 values that are at least `minimum`, or above it if `strict`."""
     if type(value) is int:  # may exceed 64 bits
         value = float(value) if abs(value) < 1e308 else math.inf
+    if type(value) is float and minimum < value < math.inf:  # the checks below cost microseconds
+        return np.array(value)
     array = as_numeric(value, name).astype(FLOAT64, copy=False)
     good = np.isfinite(array) & (array > minimum if strict else array >= minimum)
     if not good.all():
@@ -169,7 +172,7 @@ def as_real(value: Any, name: str, *, minimum: float = -math.inf, strict: bool =
     return float(array)
 
 
-def as_int(value: Any, name: str, *, minimum: int = 1, maximum: int = 2**62) -> int:
+def as_int(value: Any, name: str, *, minimum: int = 1, maximum: int = _MAX_INT) -> int:
     """Return an integer within bounds. A whole float such as 1e6 counts; a boolean does not."""
     if type(value) is not int:
         if isinstance(value, float | np.floating) and float(value).is_integer():
@@ -185,6 +188,12 @@ def as_int(value: Any, name: str, *, minimum: int = 1, maximum: int = 2**62) -> 
 
 def as_shape(shape: Any, name: str = "shape") -> tuple[int, ...]:
     """Return the sizes of one or more modes, as Python integers whose product cannot overflow."""
+    if (
+        type(shape) is tuple
+        and set(map(type, shape)) == {int}
+        and 0 < min(shape) <= max(shape) <= _MAX_INT
+    ):
+        return shape
     if isinstance(shape, str) or not np.iterable(shape):
         raise TypeError(f"{name} must be a sequence of sizes such as (15, 30, 20), got {shape!r}")
     sizes = tuple(as_int(size, f"each size in {name}") for size in shape)
