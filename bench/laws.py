@@ -1,12 +1,14 @@
 """Checks the laws beyond the paper against simulation: python -m bench.laws CHECK
 
 deflation  its law against tensor-free trials at 10^10, on random settings
+losing     the joint fit's law against such trials, around the point where it loses a component
 coverage   the share of 95% intervals that hold the true β
 twins      each other law against its twin, at two sizes
 speed      a curve of 1,000 points at rank 3, against the plain iteration in tests/naive_laws.py
 """
 
 import argparse
+import itertools
 import math
 import time
 import warnings
@@ -17,29 +19,30 @@ from fastrtt import ConvergenceWarning, simulate, theory
 from tests import naive_laws
 
 
-def deflation():
-    for name, arrange in [
-        ("strongest first", lambda b: np.sort(b)[::-1]),
-        ("in any order", np.copy),
-    ]:
-        print(f"Spikes, {name}:")
-        _deflation(arrange)
+def random_setting(rng):
+    """Orders 3 and 4, ranks 2 to 4, unequal sizes, a Gram matrix for each mode, β in any order.
+
+    A quarter have two equal spikes, and a quarter a spike near the threshold.
+    """
+    order, rank, kind = rng.integers(3, 5), rng.integers(2, 5), rng.integers(4)
+    shape = tuple(int(size) for size in 10 ** rng.uniform(9.5, 10.5, order))
+    vectors = rng.standard_normal((order, rank, rank + 3)) + rng.uniform(0, 1)
+    vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
+    betas = rng.uniform(1, 6, rank)
+    if kind < 2:
+        betas[0] = theory.thresholds(shape).local * rng.uniform(0.9, 1.15) if kind else betas[1]
+    return rng.permutation(betas), shape, vectors @ vectors.swapaxes(1, 2)
 
 
-def _deflation(arrange, n_settings=50, n_trials=8):
-    """Orders 3 and 4, ranks 2 and 3, unequal sizes, and a random Gram matrix in each mode."""
-    rng = np.random.default_rng(0)
-    matched = with_lost = 0
+def deflation(n_settings=50, seed=0, n_trials=8):
+    rng = np.random.default_rng(seed)
+    matched = with_lost = unsettled = 0
     gaps, scores = [], []
-    for seed in range(n_settings):
-        order, rank = rng.integers(3, 5), rng.integers(2, 4)
-        shape = tuple(int(size) for size in 10 ** rng.uniform(9.5, 10.5, order))
-        vectors = rng.standard_normal((order, rank, rank + 3)) + rng.uniform(0, 1)
-        vectors /= np.linalg.norm(vectors, axis=2, keepdims=True)
-        grams, betas = vectors @ vectors.swapaxes(1, 2), arrange(rng.uniform(1, 6, rank))
+    for index in range(n_settings):
+        betas, shape, grams = random_setting(rng)
         law = theory.spike(betas, shape, component_axis=0, correlation=grams)
         trials = simulate.spike(
-            betas, shape, correlation=grams, init="planted", n_trials=n_trials, random_state=seed
+            betas, shape, correlation=grams, init="planted", n_trials=n_trials, random_state=rng
         )
         found = law.overlaps.any(axis=(1, 2))
         overlaps = trials.overlaps[:, found].reshape(n_trials, -1)
@@ -53,16 +56,45 @@ def _deflation(arrange, n_settings=50, n_trials=8):
             gaps.append(np.abs(gap).max(initial=0))
             scores.extend(gap / measured.std(axis=0, ddof=1) * math.sqrt(n_trials))
         else:
-            print(
-                f"  setting {seed}, β {betas.round(2)}: law {law.singular_value.round(4)}, ", end=""
-            )
-            print(f"trials {trials.singular_value.mean(0).round(4)}, lost {trials.lost.mean(0)}")
+            unsettled += not trials.converged.all()
+            print(f"setting {index}, β {betas.round(3)}: law {law.singular_value.round(4)}")
+            print(f"  trials {trials.singular_value.mean(0).round(4)}, ", end="")
+            print(f"lost {trials.lost.mean(0)}, converged {trials.converged.mean(0)}")
     expected = math.sqrt((n_trials - 1) / (n_trials - 3))  # of Student's t
     print(f"{matched} of {n_settings} match; in {with_lost} a component is lost")
+    print(f"{unsettled} of the rest have trials that stopped at max_iter")
     print(
         f"largest gap {max(gaps):.1e}; root mean square gap {np.std(scores):.2f} standard ", end=""
     )
     print(f"errors, where noise alone gives {expected:.2f}")
+
+
+def losing_point(betas_at, shape, correlation):
+    """Return the b under which the joint fit's law loses a component of betas_at(b)."""
+    grid = np.geomspace(0.5, 5, 2000)
+    law = theory.spike(betas_at(grid), shape, component_axis=0, correlation=correlation, fit="cp")
+    return grid[law.alignments.all(axis=(1, 2)).argmax()]
+
+
+def losing(max_iter=160):
+    shape, multiples = (10**10,) * 3, (0.85, 0.97, 1.03, 1.15)
+    pairs = {"4, b": lambda b: np.array([4 + 0 * b, b]), "b, b": lambda b: np.array([b, b])}
+    print("| β | Correlation | Lost under b = |", " | ".join(map(str, multiples)), "|")
+    for (name, betas_at), correlation in itertools.product(pairs.items(), (0.3, 0.5, 0.7)):
+        least, cells = losing_point(betas_at, shape, correlation), []
+        for multiple in multiples:
+            betas, options = betas_at(multiple * least), {"correlation": correlation, "fit": "cp"}
+            law = theory.spike(betas, shape, component_axis=0, **options)
+            trial = simulate.spike(
+                betas, shape, init="planted", tol=1e-5, max_iter=max_iter, random_state=0, **options
+            )
+            # Of two equal spikes either may be lost, so the weights are compared by size.
+            kept = np.sort(law.singular_value[law.alignments.any(axis=1)])
+            found = np.sort(trial.singular_value[~trial.lost])
+            same = len(kept) == len(found)
+            cell = f"{np.abs(found - kept).max(initial=0):.0e}" if same else "not lost"
+            cells.append(cell + " *" * (not trial.converged.all()))
+        print(f"| {name} | {correlation} | {least:.3f} |", " | ".join(cells), "|", flush=True)
 
 
 def coverage():
@@ -176,10 +208,16 @@ def speed():
 
 
 if __name__ == "__main__":
-    checks = {check.__name__: check for check in (deflation, coverage, twins, speed)}
+    checks = {check.__name__: check for check in (deflation, losing, coverage, twins, speed)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("check", choices=checks)
+    parser.add_argument("--settings", type=int, default=50, help="for deflation")
+    parser.add_argument("--seed", type=int, default=0, help="for deflation")
+    given = parser.parse_args()
     warnings.simplefilter("ignore", ConvergenceWarning)
-    checks[parser.parse_args().check]()
+    if given.check == "deflation":
+        deflation(given.settings, given.seed)
+    else:
+        checks[given.check]()

@@ -195,12 +195,60 @@ def test_deflation_follows_its_law_on_random_settings():
         rank, order = rng.integers(2, 4), rng.integers(3, 5)
         shape = tuple(rng.integers(10**9, 10**10, order).tolist())
         rows = units(np.eye(rank, 6) + 0.2 * rng.standard_normal((order, rank, 6)))
-        betas, grams = np.sort(rng.uniform(2.5, 6, rank))[::-1], rows @ rows.swapaxes(1, 2)
+        betas, grams = rng.uniform(2.5, 6, rank), rows @ rows.swapaxes(1, 2)
         law = theory.spike(betas, shape, correlation=grams, component_axis=-1)
         trial = simulate.spike(betas, shape, correlation=grams, init="planted", random_state=seed)
         assert trial.converged.all() and not trial.lost.any()
         assert_allclose(trial.singular_value[0], law.singular_value, atol=5 / np.sqrt(sum(shape)))
         assert_allclose(trial.overlaps[0], law.overlaps, atol=5 / np.sqrt(sum(shape)))
+
+
+# The strongest spike, the last, slides to the first two, which together outweigh it.
+SLIDING = [4.0, 4.2, 4.4], np.array([[1, 0.9, 0.5], [0.9, 1, 0.5], [0.5, 0.5, 1]])
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        ((10**10,) * 3, {}),
+        ((10**10,) * 3, {"method": "power"}),
+        ((30,) * 3, {"engine": "dense"}),
+        ((30,) * 3, {"symmetric": True}),
+        ((30,) * 3, {"observed": 0.9}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("betas", "gram"), [SLIDING, ([2.5, 8], np.array([[1, 0.5], [0.5, 1]]))], ids=["slides", "weak"]
+)
+def test_no_strong_spike_is_left_behind(betas, gram, shape, options):
+    own = {key: options[key] for key in options.keys() & {"symmetric", "observed"}}
+    law = theory.spike(betas, shape, correlation=gram, component_axis=0, **own)
+    trials = simulate.spike(
+        betas, shape, correlation=gram, init="planted", n_trials=9, random_state=0, **options
+    )
+    found, slack = law.alignments.all(axis=1), 5 / np.sqrt(shape[0] * 9)
+    assert law.overlaps[found, np.argmax(betas)].min(axis=1).max() > 0.9
+    medians = np.median(trials.singular_value, axis=0)
+    assert_allclose(medians[found], law.singular_value[found], atol=slack)
+
+
+def test_deflation_from_the_data_takes_the_heaviest_component_first():
+    """The second spike is correlated with the first, so less of it is left than of the third."""
+    betas, gram = [50, 40, 39], np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])
+    law = theory.spike(betas, (20,) * 3, correlation=gram, component_axis=0, regime="spectral")
+    trials = simulate.spike(betas, (20,) * 3, correlation=gram, n_trials=9, random_state=0)
+    assert law.overlaps[1, 2].min() > 0.99
+    assert_allclose(trials.overlaps.mean(axis=0), law.overlaps, atol=0.01)
+    assert_allclose(trials.singular_value.mean(axis=0), law.singular_value, atol=0.2)
+
+
+@pytest.mark.parametrize(("weaker", "n_lost"), [(1.2, 1), (1.35, 0)])
+def test_the_joint_fit_loses_a_component_where_its_law_does(weaker, n_lost):
+    arguments, options = ([weaker, 4], (10**10,) * 3), {"correlation": 0.5, "fit": "cp"}
+    law = theory.spike(*arguments, component_axis=0, **options)
+    trial = simulate.spike(*arguments, init="planted", random_state=0, **options)
+    assert trial.lost.sum() == n_lost
+    assert_allclose(trial.overlaps[0], law.overlaps, atol=1e-3)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-150, 1e150])

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from study_experiments import draws, run
 
 from fastrtt import simulate, study, theory
+from fastrtt.study._predict import predict
 
 pytestmark = pytest.mark.filterwarnings("ignore::fastrtt.ConvergenceWarning")
 
@@ -91,6 +92,13 @@ def test_hooi_has_no_prediction_from_a_start_that_misses_the_signal():
     fixed = {"core": [[[1.25]]], "shape": (30, 30, 30), "n_trials": 1, "max_iter": 3}
     summary = run(simulate.tucker, {"init": ["planted", "spectral", "random"]}, **fixed).summary()
     assert list(summary.norm_theory.isna()) == [False, True, True]
+
+
+@pytest.mark.parametrize(("betas", "has_law"), [([4, 3], True), ([3, 4], False)])
+def test_old_trials_that_took_a_weaker_spike_first_have_no_prediction(betas, has_law):
+    arguments = {"beta": betas, "shape": (9, 9, 9), "correlation": 0.5, "init": "planted"}
+    assert bool(predict("fastrtt.simulate.spike", arguments, None, "0.1.0").means) == has_law
+    assert predict("fastrtt.simulate.spike", arguments, None, "0.2.0").means
 
 
 def test_correlated_spikes_have_a_predicted_mean_and_no_predicted_spread():

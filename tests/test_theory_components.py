@@ -126,10 +126,16 @@ def test_identical_spikes_are_one(fit):
     assert_allclose(found.singular_value, [theory.spike(5, SHAPE).singular_value, edge])
 
 
-def test_only_a_planted_start_takes_the_weaker_spike_first():
-    ordered = several([4, 3], SHAPE, 0.3).singular_value
-    assert_allclose(several([3, 4], SHAPE, 0.3, regime="mle").singular_value, ordered[::-1])
-    assert abs(several([3, 4], SHAPE, 0.3).singular_value[0] - ordered[1]) > 0.01
+@pytest.mark.parametrize("regime", REGIMES)
+@pytest.mark.parametrize("fit", FITS)
+def test_the_order_of_the_list_changes_only_the_order_of_the_results(fit, regime):
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        betas, grams, order = rng.uniform(1, 6, 4), random_grams(rng, 3, 4), rng.permutation(4)
+        given = several(betas, SHAPE, grams, fit=fit, regime=regime)
+        moved = several(betas[order], SHAPE, grams[:, order][..., order], fit=fit, regime=regime)
+        assert_allclose(moved.singular_value, given.singular_value[order], rtol=1e-9)
+        assert_allclose(moved.overlaps, given.overlaps[order][:, order], atol=1e-9)
 
 
 def test_a_matrix_pairs_its_top_triplet_with_the_stronger_spike():

@@ -94,13 +94,6 @@ def expected_sweeps(
 def choose_engine(sweeps: float, model: Model, sizes: tuple[int, ...], request: Request) -> str:
     """Return "dense" or "tensor_free", for trials of about this many sweeps."""
     order, entries, spectral = len(sizes), math.prod(sizes), request.settings.spectral
-    if spectral and order > 2:
-        if request.engine == "tensor_free":
-            raise ValueError(
-                "a spectral start depends on the whole tensor, so at order 3 or more it needs "
-                "engine='dense'; engine='tensor_free' takes init='planted', 'random' or a number"
-            )
-        return "dense"
     if request.engine == "dense":
         return "dense"
     directions = _directions(model, sweeps)

@@ -1,11 +1,11 @@
-"""Trials that draw a data set and run one of the public fits on it, one trial after another.
+"""Trials that draw a data set and run one of the public fits on it.
 
 They serve the fits that the engines' iteration cannot stand for: those that start from the whole
 tensor, and those of a tensor with gaps, which is not rotation invariant.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +27,6 @@ class _Fit(NamedTuple):
     factors: list[Array]
     n_iter: int | Array
     converged: bool | Array
-
-
-def generators(request: Request) -> Iterator[np.random.Generator]:
-    """Yield a generator for each trial, which depends on the seed and the trial's index alone."""
-    key, first = request.seed
-    for trial in range(first, first + request.n_trials):
-        yield np.random.default_rng(np.random.SeedSequence(key, spawn_key=(trial,)))
 
 
 def start_near(
@@ -101,6 +94,7 @@ def run_drawn(
     betas: Array,
     shape: tuple[int, ...],
     planted: Array,
+    targets: Array,
     fit: str,
     observed: float,
     request: Request,
@@ -113,7 +107,8 @@ def run_drawn(
     if request.settings.textbook:
         raise ValueError(f"{reason} runs the solver of fastrtt.cp, which has no method='power'")
     grams, unit = planted @ planted.swapaxes(1, 2), max(float(betas.max()), 1.0)
-    for trial, rng in enumerate(generators(request)):
+
+    def run_trial(trial: int, rng: np.random.Generator) -> None:
         tensor, spikes = make_spiked_tensor(
             betas,
             shape,
@@ -126,9 +121,9 @@ def run_drawn(
             raise ValueError(
                 f"a trial saw no entry: observed={observed:g} is too small for {shape}"
             )
-        start = start_near(spikes, request, rng)
+        start = start_near([spike[:, targets] for spike in spikes], request, rng)
         if start is not None:
-            start[0] = start[0] * np.maximum(betas, 1e-3)  # a start includes its weights
+            start[0] = start[0] * np.maximum(betas[targets], 1e-3)  # a start includes its weights
         found = _FITS[fit](tensor, len(betas), start, request)
         weights = out.weights[trial] = found.weights / unit
         agreement = np.prod([factor.T @ factor for factor in found.factors], axis=0)
@@ -137,3 +132,5 @@ def run_drawn(
         out.overlaps[trial] = np.stack(overlaps, axis=-1).reshape(len(betas), -1)
         out.n_iter[trial] = found.n_iter
         out.status[trial] = np.where(found.converged, Status.SETTLED, Status.UNSETTLED)
+
+    request.run_in_python(run_trial)

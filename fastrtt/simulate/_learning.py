@@ -205,12 +205,11 @@ def tensor_clustering(
     planted = planted_vectors(correlation, rank, shape)
     if as_choice(fit, "fit", ("block", "rank_one")) == "block" and rank > 1 and len(shape) < 3:
         norms, planted = _orthogonal_components(norms, planted)
-    strongest_first = np.argsort(-norms, kind="stable")
     labels = planted_vectors(1.0, len(norms), (*shape, n))[-1:]  # all components share them
-    planted = np.concatenate([planted, labels])[:, strongest_first]
+    planted = np.concatenate([planted, labels])
     options = init, engine, method, tol, max_iter
     request = check_request(n_trials, first_trial, dtype, random_state, *options)
-    betas = norms[strongest_first] * math.sqrt(n / (sum(shape) + n))
+    betas = norms * math.sqrt(n / (sum(shape) + n))
     fits = spike_trials(betas, (*shape, n), planted, fit, request)
     ending = fits.n_iter[:, 0], fits.converged.all(axis=1), fits.lost.any(axis=1)
     return _clustered(np.abs(fits.overlaps[:, 0, 0, -1]), n, request, *ending)

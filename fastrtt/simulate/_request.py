@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from fastrtt._jit import run_series
+from fastrtt._jit import Chunk, run_series
 from fastrtt._limits import check_fits
 from fastrtt._validation import Array, as_choice, as_float_dtype, as_int, as_real, as_seed
 from fastrtt.decompose._options import check_settings
@@ -19,6 +19,7 @@ Engine: TypeAlias = Literal["auto", "dense", "tensor_free"]
 
 MAX_ITER = 1000  # the default, except where sweeps are dear
 _NAMED_STARTS = {"spectral": RANDOM, "planted": 1.0, "random": RANDOM}
+_LARGE = 1 << 62  # entries: `run_series` gives a problem this large a chunk of its own
 _SMALL_SCRATCH = 1 << 14  # entries, for a trial's draws and its short vectors
 
 
@@ -43,6 +44,18 @@ class Request(NamedTuple):
         run_series(
             kernel, (self.seed, *arguments), self.n_trials, entries, scratch + _SMALL_SCRATCH
         )
+
+    def run_in_python(self, trial: Callable[[int, np.random.Generator], None]) -> None:
+        """Run trial(index, generator) over the trials.
+
+        Such a trial needs the interpreter, so it runs alone, and its fit has the threads.
+        """
+
+        def solve(chunk: Chunk, seed: Seed) -> None:
+            stream = np.random.SeedSequence(seed.key, spawn_key=(seed.first_trial + chunk.first,))
+            trial(chunk.first, np.random.default_rng(stream))
+
+        self.run(solve, entries=_LARGE, scratch=0)
 
 
 def check_request(

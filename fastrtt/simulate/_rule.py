@@ -13,6 +13,7 @@ import numpy as np
 from fastrtt.decompose.rank_one._ascent import Settings
 from fastrtt.simulate._engines.records import Model, Rule
 from fastrtt.simulate._request import MAX_ITER
+from fastrtt.theory._components import strongest_first
 
 # These constants change the results.
 _SMALL = 1 << 22  # entries: up to here a trial can afford to climb to a maximum of the noise
@@ -118,7 +119,7 @@ def make_rule(
         return rule
     planted = model.start == 1.0
     coupling = np.abs((model.planted @ model.planted.swapaxes(1, 2)).prod(axis=0))
-    strengths = unit * coupling @ model.betas
+    strengths = (unit * coupling @ model.betas)[strongest_first(model.betas)]
     if order == 2:  # a matrix gives up its spikes strongest first
         strengths = np.sort(strengths)[::-1]
     start = tuple(np.where(np.arange(order) < own, np.minimum(_MARGIN * chance, 1), 1).tolist())

@@ -6,14 +6,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from fastrtt._modes import kept_modes
 from fastrtt._planted import as_observed, as_strengths, check_symmetric_model, planted_vectors
 from fastrtt._validation import RandomState, as_choice, as_flag, as_shape
 from fastrtt.decompose.rank_one._api import Method
-from fastrtt.simulate._engines.records import RANDOM
 from fastrtt.simulate._request import Engine, Start, check_request
 from fastrtt.simulate._results import DeflationTrials, SpikeTrials
 from fastrtt.simulate._trials import spike_trials
+from fastrtt.theory._components import strongest_first
 
 
 def spike(
@@ -40,8 +39,8 @@ def spike(
     ----------
     beta : float or sequence of float
         The signal-to-noise ratio. A sequence plants that many spikes, and fits as many components.
-        From a planted or aligned start, component i starts at spike i. Otherwise, and for a
-        matrix, they are paired in the order found with the spikes from strongest to weakest.
+        They are paired in the order found with the spikes from strongest to weakest. From a planted
+        or aligned start each begins at its own spike, unless an earlier one has taken that.
     shape : sequence of int
     n_trials : int
     init : "spectral", "planted", "random" or float
@@ -105,10 +104,7 @@ def spike(
     if single:
         ending = fits.n_iter[:, 0], fits.converged[:, 0]
         return SpikeTrials(values[:, 0], overlaps[:, 0, 0], *ending, lost=fits.lost[:, 0])
-    found = spikes = np.arange(len(betas))
-    top_first = len(kept_modes(shape)) == 2 and method == "auto"  # a matrix has one maximum
-    if request.start == RANDOM or top_first:
-        found = np.argsort(np.argsort(-betas, kind="stable"))
+    found, spikes = np.argsort(strongest_first(betas)), np.arange(len(betas))
     rest = fits.n_iter[:, found], fits.converged[:, found], overlaps[:, found]
     alignments = overlaps[:, found, spikes]
     return DeflationTrials(values[:, found], alignments, *rest, lost=fits.lost[:, found])

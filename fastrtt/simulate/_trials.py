@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastrtt._limits import check_fits
-from fastrtt._modes import kept_modes
+from fastrtt._modes import kept_modes, real_modes
 from fastrtt._ops.layout import layout_of
 from fastrtt._validation import MAX_ORDER, Array
 from fastrtt.decompose._options import warn_unconverged
@@ -24,10 +24,14 @@ from fastrtt.simulate._engines.spectral import spectral_trials
 from fastrtt.simulate._engines.tensor_free import tensor_free_trials
 from fastrtt.simulate._request import Request
 from fastrtt.simulate._rule import default_max_iter, make_rule
+from fastrtt.theory._components import planted_starts, strongest_first
 
 
 class Fits(NamedTuple):
-    """The fit of each trial. Axes: trial, component found, component planted, mode."""
+    """The fit of each trial. Axes: trial, component found, component planted, mode.
+
+    The components found are paired with the spikes from strongest to weakest.
+    """
 
     norm: Array  # of the sum of the components found
     weights: Array
@@ -111,7 +115,7 @@ def _strengths(model: Model, request: Request) -> list[float]:
     rank, order = len(model.betas), len(model.planted)
     skip = model.n_fits == 1 or model.joint or request.engine == "dense" or rank**order > 2**20
     if skip or np.count_nonzero(model.planted) == rank * order:
-        return list(model.betas[: model.n_fits])
+        return list(model.betas[model.targets])
     found = components(_signal(model.betas, model.planted))
     return [component.weight for component in islice(found, model.n_fits)]
 
@@ -121,7 +125,12 @@ def _run(
 ) -> Request:
     """Fill `out`, and return the request with the settings that were used."""
     settings = request.settings
-    if settings.symmetric:
+    if settings.symmetric or (settings.spectral and len(sizes) > 2):
+        if request.engine == "tensor_free":
+            raise ValueError(
+                "a spectral start depends on the whole tensor, so at order 3 or more it needs "
+                "engine='dense'; engine='tensor_free' takes init='planted', 'random' or a number"
+            )
         _run_spectral(model, sizes, request, out)
         return request
     if len(sizes) == 2 and len(model.betas) == 1:
@@ -178,6 +187,10 @@ def spike_trials(
             "fit='cp' needs a shape with at least three modes, since a matrix has many equally "
             "good factorisations; fit='deflate' gives its SVD"
         )
+    if n_fits > 1 and not joint and request.start != RANDOM:
+        targets = planted_starts(betas * math.sqrt(observed), planted[modes], real_modes(shape))
+    else:
+        targets = strongest_first(betas)[:n_fits]
     drawn = observed < 1 or (joint and request.settings.spectral)
     modes = list(range(len(shape))) if drawn else modes
     out = Outcomes(
@@ -189,9 +202,9 @@ def spike_trials(
     )
     if drawn:
         request = with_fit_defaults(request)
-        run_drawn(betas, shape, planted, fit, observed, request, out)
+        run_drawn(betas, shape, planted, targets, fit, observed, request, out)
     else:
-        options = request.start, n_fits, joint, joint and fit == "block"
+        options = request.start, n_fits, joint, joint and fit == "block", targets
         model = Model(betas / unit, np.ascontiguousarray(planted[modes]), 1 / root / unit, *options)
         request = _run(model, unit, tuple(shape[j] for j in modes), sum(shape), request, out)
     if joint and request.start == RANDOM:

@@ -11,7 +11,7 @@ from fastrtt._validation import RandomState, as_choice
 from fastrtt.datasets import make_tucker_tensor
 from fastrtt.decompose._options import warn_unconverged
 from fastrtt.decompose.tucker._api import fit_tucker
-from fastrtt.simulate._drawn import generators, start_near, with_fit_defaults
+from fastrtt.simulate._drawn import start_near, with_fit_defaults
 from fastrtt.simulate._request import Start, check_request
 from fastrtt.simulate._results import TuckerTrials
 
@@ -70,7 +70,8 @@ def tucker(
         request.empty(dtype=bool),
         lost=np.zeros(request.n_trials, bool),
     )
-    for trial, rng in enumerate(generators(request)):
+
+    def run_trial(trial: int, rng: np.random.Generator) -> None:
         tensor, planted = make_tucker_tensor(core, shape, dtype=dtype, random_state=rng)
         start = start_near(planted, request, rng)
         fit = fit_tucker(
@@ -86,5 +87,7 @@ def tucker(
             trials.alignments[trial, mode] = np.sqrt(min(squared, 1))
         trials.norm[trial] = np.hypot.reduce(fit.core.ravel(), initial=0)
         trials.n_iter[trial], trials.converged[trial] = fit.n_iter, fit.converged
+
+    request.run_in_python(run_trial)
     warn_unconverged(trials.converged, "trials", settings)
     return trials

@@ -35,8 +35,18 @@ def predict(
         arguments = {"fit": "rank_one"} | arguments
     if module == SIMULATE:
         with suppress(*_NO_ANSWER):
-            return _law(name, arguments, regime)
+            if version != "0.1.0" or not _order_matters(name, arguments):
+                return _law(name, arguments, regime)
     return Prediction({}, {})
+
+
+def _order_matters(name: str, arguments: dict[str, Any]) -> bool:
+    """Tell whether starts at the spikes, in the order listed as in 0.1.0, differ from the law's."""
+    if name not in ("spike", "tensor_ridge") or not arguments.get("correlation"):
+        return False
+    strengths = np.ravel(arguments["beta" if name == "spike" else "norm"])
+    from_spikes = arguments.get("init", "spectral") not in ("spectral", "random")
+    return from_spikes and bool((np.diff(strengths) > 0).any())
 
 
 def _given(arguments: dict[str, Any], *names: str) -> dict[str, Any]:

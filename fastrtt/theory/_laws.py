@@ -264,13 +264,12 @@ def _block_clustering(
     norms: Array, grams: Array, sizes: tuple[int, ...], n: Array, regime: str, starts: Array
 ) -> Clustering:
     """Return the law of a block-term fit, which finds nothing where `starts` is False."""
-    rank, curve = norms.shape[-1], curve_of(sizes, regime)
-    norms = np.broadcast_to(norms, (*starts.shape, rank))
+    norms = np.broadcast_to(norms, (*starts.shape, norms.shape[-1]))
     scores = np.zeros(starts.shape)
     for count in np.unique(n):
         chosen = starts & (n == count)
         rows = norms[chosen]
-        mean, std = _score(block_limits(rows, grams, curve, sum(sizes), float(count)), rows)
+        mean, std = _score(block_limits(rows, grams, sizes, float(count), regime), rows)
         scores[chosen] = mean / std
     # As for one component, α / √(1 − α²) is the score that the fit gives a new sample.
     return Clustering(unwrap(scores / np.hypot(scores, 1)), _tail(scores))
@@ -331,7 +330,7 @@ def tensor_clustering(
     if grams is None:
         leading, grams = norms.max(axis=-1), np.tile(np.eye(rank), (len(sizes), 1, 1))
     else:
-        leading = leading_norms(norms.reshape(-1, rank), grams).reshape(norms.shape[:-1])
+        leading = leading_norms(norms.reshape(-1, rank), grams, regime).reshape(norms.shape[:-1])
     rank_one = _clustering(leading, sizes, n, regime)
     if fit == "rank_one" or rank == 1:
         return rank_one

@@ -36,7 +36,7 @@ class Spike(NamedTuple):
 
 @brief
 class Spikes(NamedTuple):
-    """The limits of a fit with r components. Component a is the one that starts at spike a."""
+    """The limits of a fit with r components. Component a is the one paired with spike a."""
 
     singular_value: Array
     """The weights, (..., r)."""
@@ -133,9 +133,9 @@ def spike(  # type: ignore[misc]
         The inner product between two spikes' vectors in every mode, an r × r Gram matrix, or one
         such matrix for each mode. At most 50 spikes may be correlated, each with β up to 1e9.
     fit : {"deflate", "cp"}
-        One component at a time, or all jointly. Deflation takes the spikes in the order given in
-        the ``"local"`` regime from order 3 up, and otherwise the strongest first. A lost component
-        has overlaps of 0 and the regime's singular value, and the others are fitted without it.
+        One component at a time, or all jointly. The steps of deflation are paired with the spikes
+        from strongest to weakest, in whatever order those are listed. A lost component has overlaps
+        of 0 and the regime's singular value, and the others are fitted without it.
     symmetric : bool
         Predict T = β u^⊗k + sym(Z) / √N, where `shape` is k times N and sym averages over the
         orders of the modes. The k alignments are equal.

@@ -124,10 +124,10 @@ def _shift(
     for other in range(len(rule.ratios)):
         if other != mode:
             shift += state.echoes[component, other]
-    if state.climbed[component] >= 0:
-        least = 0.5 * (caution + math.sqrt(caution * caution + 4.0 * rule.ratios[mode]))
-        shift = min(shift, weight - least)
-    return max(shift, 0.0)
+    if state.climbed[component] < 0:
+        return shift  # negative after a vector has turned round
+    least = 0.5 * (caution + math.sqrt(caution * caution + 4.0 * rule.ratios[mode]))
+    return max(min(shift, weight - least), 0.0)
 
 
 @inner
@@ -335,14 +335,15 @@ def fit_trial(
         for component in group:
             state.status[component] = Status.UNSETTLED.value
             state.climbed[component] = -_FORGETTING if rule.pass_messages else 0
-            fit.weights[component] = model.betas[component] if model.start == 1.0 else 0.0
+            spike = model.targets[component]
+            fit.weights[component] = model.betas[spike] if model.start == 1.0 else 0.0
             for mode in range(order):
                 if model.shared and mode == order - 1 and component:
                     copy(vector_of(fit, component, mode), vector_of(fit, 0, mode))
                     continue
                 if model.start != 1.0:
                     draw_vector(noise, fit, component, mode, work)
-                aim(model, vector_of(fit, component, mode), model.planted[mode, component])
+                aim(model, vector_of(fit, component, mode), model.planted[mode, spike])
         sweeps = _iterate(add_noise, noise, model, rule, fit, state, group, work)
         for component in group:
             outcomes.n_iter[trial, component] = sweeps

@@ -39,6 +39,7 @@ class Model(NamedTuple):
     n_fits: int
     joint: bool  # the components are fitted together, and not by deflation
     shared: bool  # and they have one vector of the last mode in common
+    targets: Indices  # for each component, the spike that its start is aimed at
 
 
 class Rule(NamedTuple):

@@ -64,7 +64,7 @@ def _symmetric_starts(
     starts = view(space, 0, (model.n_fits, order, size))
     for component in range(model.n_fits):
         normals(stream, starts[component, 0])
-        aim(model, starts[component, 0], model.planted[0, component])
+        aim(model, starts[component, 0], model.planted[0, model.targets[component]])
         for mode in range(1, order):
             copy(starts[component, mode], starts[component, 0])
     return view(space, 0, (model.n_fits, 1, order * size)), work

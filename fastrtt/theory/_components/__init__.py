@@ -10,7 +10,7 @@ from fastrtt.theory._components._deflation import deflation_limits
 from fastrtt.theory._components._joint import joint_limits
 from fastrtt.theory._components._records import Limits, Setting
 from fastrtt.theory._curve import HUGE, Curve
-from fastrtt.theory._model import pieces, solve
+from fastrtt.theory._model import curve_of, pieces, solve
 
 FITS = ("deflate", "cp")
 MAX_CORRELATED = 50  # a sweep of the joint fit costs r³
@@ -42,6 +42,11 @@ def grams_of(correlation: Any, component_axis: Any, rank: int, order: int) -> Ar
     return None if (grams == np.eye(rank)).all() else np.array(grams, order="C")
 
 
+def strongest_first(betas: Array) -> Array:
+    """Return the order of deflation, along the last axis. Equal spikes keep the order given."""
+    return np.argsort(-betas, kind="stable").astype(np.int64, copy=False)
+
+
 def _unit_rows(grams: Array) -> Array:
     """Return r vectors of length r for each mode, with these Gram matrices."""
     order, rank, _ = grams.shape
@@ -60,20 +65,25 @@ def _check_size(betas: Array) -> None:
 def _all_lost(betas: Array, order: int, weight: float) -> Limits:
     count, rank = betas.shape
     cosines = np.tile(np.eye(rank), (count, 1, 1))
-    return Limits(np.full((count, rank), weight), np.zeros((count, rank, rank, order)), cosines)
+    overlaps = np.zeros((count, rank, rank, order))
+    starts = np.tile(np.arange(rank, dtype=np.int64), (count, 1))
+    return Limits(np.full((count, rank), weight), overlaps, cosines, starts)
 
 
-def _setting(curve: Curve, label_ratio: float = 0.0, share: float = 1.0) -> Setting:
+def _setting(curve: Curve, regime: str, label_ratio: float = 0.0, share: float = 1.0) -> Setting:
     """Describe the noise, where the curve's modes have this share of the sizes."""
     above = np.nextafter(curve.threshold, np.inf)
     least = float(solve(np.array([above]), curve)[0][0]) if curve.threshold > curve.local else 0.0
     unit = share**0.5
-    return Setting(share * curve.ratios, label_ratio, unit * least, unit * curve.lost_value)
+    weights = unit * least, unit * curve.lost_value, unit * curve.threshold
+    return Setting(share * curve.ratios, label_ratio, *weights, regime == "local")
 
 
 def _in_pieces(betas: Array, out: Limits) -> list[tuple[slice, Limits]]:
     length = 1 + 50_000 // betas.shape[1] ** 3
-    return [(part, Limits(*(field[part] for field in out))) for part in pieces(len(betas), length)]
+    return [
+        (part, Limits._make(field[part] for field in out)) for part in pieces(len(betas), length)
+    ]
 
 
 def singular_spikes(betas: Array, grams: Array) -> tuple[Array, Array]:
@@ -99,12 +109,10 @@ def fit_limits(betas: Array, grams: Array, curve: Curve, fit: str, regime: str) 
         raise ValueError("correlation needs a shape with at least two modes")
     betas = np.array(betas, order="C")
     _check_size(betas)
-    # Only a planted start can take a weaker spike first, and a matrix has no maximum there.
-    keys = np.zeros(betas.shape) if regime == "local" and len(grams) > 2 else -betas
-    turns = np.argsort(keys, axis=1, kind="stable").astype(np.int64)
+    turns = strongest_first(betas)
     if len(grams) == 2:
         return _matrix_limits(betas, grams, curve, turns)
-    setting, out = _setting(curve), _all_lost(betas, len(grams), curve.lost_value)
+    setting, out = _setting(curve, regime), _all_lost(betas, len(grams), curve.lost_value)
     spikes = _unit_rows(grams)
     for part, results in _in_pieces(betas, out):
         if fit == "cp":
@@ -114,28 +122,43 @@ def fit_limits(betas: Array, grams: Array, curve: Curve, fit: str, regime: str) 
     return out
 
 
-def block_limits(norms: Array, grams: Array, curve: Curve, size: float, n: float) -> Limits:
-    """Return the limits of a block-term fit to n samples, for rows of norms.
+def planted_starts(betas: Array, planted: Array, sizes: tuple[int, ...]) -> Array:
+    """Return the spike at which each step of deflation starts, for trials from a planted start.
 
-    `curve` is that of one sample, whose sizes sum to `size`.
+    `planted` has the spikes' coordinates, by mode and then by spike.
     """
+    turns, grams = strongest_first(betas), planted @ planted.swapaxes(1, 2)
+    has_law = len(sizes) > 2 and len(betas) <= MAX_CORRELATED and betas.max() <= HUGE
+    if not has_law or (grams == np.eye(len(betas))).all():
+        return turns
+    return np.asarray(
+        fit_limits(betas[None], grams, curve_of(sizes), "deflate", "local").starts[0, turns]
+    )
+
+
+def block_limits(
+    norms: Array, grams: Array, sizes: tuple[int, ...], n: float, regime: str
+) -> Limits:
+    """Return the limits of a block-term fit to n samples of these sizes, for rows of norms."""
+    size = sum(sizes)
     betas = np.ascontiguousarray(norms * np.sqrt(n / (size + n)))
     _check_size(betas)
-    setting = _setting(curve, n / (size + n), size / (size + n))
+    setting = _setting(curve_of(sizes, regime), regime, n / (size + n), size / (size + n))
     out = _all_lost(betas, len(grams), setting.lost_weight)
     for part, results in _in_pieces(betas, out):
         joint_limits(betas[part], grams, setting, results)
     return out
 
 
-def leading_norms(norms: Array, grams: Array) -> Array:
-    """Return the weight of a rank-one fit to each row's noiseless sum, from its strongest spike."""
+def leading_norms(norms: Array, grams: Array, regime: str) -> Array:
+    """Return the weight of a rank-one fit to each row's noiseless sum."""
     largest = np.maximum(norms.max(axis=1), np.finfo(float).tiny)
     shares = np.ascontiguousarray(norms / largest[:, None])
     _check_size(shares)
     strongest = norms.argmax(axis=1).astype(np.int64)[:, None]
     shares[np.arange(len(shares)), strongest[:, 0]] = 1  # also where all are 0
-    silent, out = Setting(np.zeros(len(grams)), 0.0, 0.0, 0.0), _all_lost(shares, len(grams), 0.0)
+    silent = Setting(np.zeros(len(grams)), 0.0, 0.0, 0.0, 0.0, regime == "local")
+    out = _all_lost(shares, len(grams), 0.0)
     for part, results in _in_pieces(shares, out):
         deflation_limits(shares[part], _unit_rows(grams), silent, strongest[part], results)
     return np.asarray(out.weights.max(axis=1) * norms.max(axis=1))

@@ -7,7 +7,9 @@ weight of the next component is an explicit function of its vectors v_j:
 
     F = Σ_l β_l Π_j ⟨v_j, u_j^l⟩ − Σ_b λ_b Π_j ⟨v_j, v_j^b⟩ + Σ_j √c_j Σ_b L_j[a, b] ⟨v_j, e_b⟩
 
-The solver climbs F from the spike, a mode at a time, as power iteration climbs the real tensor.
+F can have several maxima. From a planted start the solver first follows the path that message
+passing takes on the real tensor, and then climbs F, a mode at a time. A fit that starts from the
+data takes the heaviest component first, so for that the solver climbs from every spike.
 """
 
 import math
@@ -15,7 +17,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastrtt._jit import Cube, InputMatrix, InputVector, Matrix, Vector, copy, inner, kernel, tail
+from fastrtt._jit import (
+    Cube,
+    Indices,
+    InputMatrix,
+    InputVector,
+    Matrix,
+    Vector,
+    copy,
+    inner,
+    kernel,
+    tail,
+    view,
+)
 from fastrtt.theory._components._acceleration import (
     MAX_CYCLES,
     TILT,
@@ -25,6 +39,11 @@ from fastrtt.theory._components._acceleration import (
 )
 from fastrtt.theory._components._records import Limits, Orders, Setting
 from fastrtt.theory._curve import EPS
+
+# Messages are passed until no vector moves by this much, which leaves no doubt about the maximum.
+_SMALL_STEP, _MOST_MESSAGES = 1e-3, 100
+_LEFT_BEHIND = 2.0  # an earlier spike takes over a start if it has this many times the signal left
+_TIE = 1e-6  # a smaller lead could come from the tilt of a start
 
 
 class Landscape(NamedTuple):
@@ -86,24 +105,37 @@ def _normalize(land: Landscape, at: Position, mode: int) -> None:
 
 
 @inner
+def _factorize(land: Landscape, at: Position, mode: int) -> None:
+    """Update the row of one mode's L_j."""
+    row, fresh = at.factor_rows[mode], 1.0
+    for b in range(land.n_found):  # forward substitution
+        total = _product(at.on_found, b, mode, -1)
+        for earlier in range(b):
+            total -= land.factors[mode, b, earlier] * row[earlier]
+        row[b] = total * land.factors[mode, b, b]
+        fresh -= row[b] * row[b]
+    row[land.n_found] = math.sqrt(max(fresh, EPS))
+
+
+@inner
+def _signal(land: Landscape, at: Position) -> float:
+    """Return F without its noise."""
+    signal = 0.0
+    for spike in range(len(land.betas)):
+        signal += land.betas[spike] * _product(at.on_spikes, spike, -1, -1)
+    for b in range(land.n_found):
+        signal -= land.weights[b] * _product(at.on_found, b, -1, -1)
+    return signal
+
+
+@inner
 def _height(land: Landscape, at: Position) -> float:
     """Update the rows of each L_j, and return F."""
-    rank, count, height = len(land.betas), land.n_found, 0.0
-    for spike in range(rank):
-        height += land.betas[spike] * _product(at.on_spikes, spike, -1, -1)
-    for b in range(count):
-        height -= land.weights[b] * _product(at.on_found, b, -1, -1)
+    rank, height = len(land.betas), _signal(land, at)
     for j in range(len(land.noise)):
-        row, fresh = at.factor_rows[j], 1.0
-        for b in range(count):  # forward substitution
-            total = _product(at.on_found, b, j, -1)
-            for earlier in range(b):
-                total -= land.factors[j, b, earlier] * row[earlier]
-            row[b] = total * land.factors[j, b, b]
-            fresh -= row[b] * row[b]
-        row[count] = math.sqrt(max(fresh, EPS))
-        for b in range(count + 1):
-            height += land.noise[j] * row[b] * at.vectors[j, rank + b]
+        _factorize(land, at, j)
+        for b in range(land.n_found + 1):
+            height += land.noise[j] * at.factor_rows[j, b] * at.vectors[j, rank + b]
     return height
 
 
@@ -177,11 +209,46 @@ def _place(land: Landscape, at: Position) -> float:
 
 
 @inner
+def _scale(land: Landscape) -> float:
+    """Return the size of the terms that cancel in F."""
+    return float(land.noise.sum() + land.betas.sum())
+
+
+@inner
+def _pass_messages(land: Landscape, at: Position, spare: Matrix) -> None:
+    """Follow the state evolution of approximate message passing, as a large trial runs it.
+
+    The Onsager term is left out, each row of L_j stays as it was when its mode was updated, and the
+    longest mode ends a sweep.
+    """
+    order, used = len(land.noise), len(land.betas) + land.n_found + 1
+    gradient, before, longest = spare[2], spare[3], 0
+    for mode in range(order):
+        if land.noise[mode] >= land.noise[longest]:
+            longest = mode
+    rounding = EPS * _scale(land)  # keeps a vector whose gradient is 0
+    for _ in range(_MOST_MESSAGES):
+        moved = 0.0
+        for turn in range(order):
+            mode = (longest + 1 + turn) % order
+            _factorize(land, at, mode)
+            _gradient(land, at, mode, gradient, spare)
+            copy(before, at.vectors[mode])
+            for i in range(used):
+                at.vectors[mode, i] = gradient[i] + rounding * before[i]
+            _normalize(land, at, mode)
+            for i in range(used):
+                moved = max(moved, abs(at.vectors[mode, i] - before[i]))
+        if moved < _SMALL_STEP:
+            return
+
+
+@inner
 def _climb(land: Landscape, at: Position, spare: Matrix) -> float:
     """Move to the local maximum of F above a position, and return F there."""
     state = tail(at.vectors, 0)
     last = new_iterates(len(state))
-    scale = land.noise.sum() + land.betas.sum()  # of the terms that cancel in F
+    scale = _scale(land)
     rounding = 8 * EPS * len(land.noise) * scale
     height = _place(land, at)
     for _ in range(MAX_CYCLES):
@@ -221,6 +288,38 @@ def _start(land: Landscape, at: Position, spike: int) -> None:
         for i in range(rank):
             at.vectors[j, i] = land.spikes[j, spike, i] + TILT * i / rank
             at.vectors[j, rank + i] = 0.0
+    _place(land, at)
+
+
+@inner
+def _planted_start(land: Landscape, at: Position, turns: Indices, threshold: float) -> int:
+    """Return where the last of these spikes' components starts: as a rule, at its own spike.
+
+    But an earlier component may have slid to that spike, and left its own behind. A start there
+    needs a signal above the threshold, which a spike orthogonal to the others never has left.
+    """
+    chosen = turns[len(turns) - 1]
+    _start(land, at, chosen)
+    most = max(_LEFT_BEHIND * abs(_signal(land, at)), threshold)
+    for turn in range(len(turns) - 1):
+        _start(land, at, turns[turn])
+        left = abs(_signal(land, at))
+        if left > most * (1 + _TIE):
+            chosen, most = turns[turn], left
+    return int(chosen)
+
+
+@inner
+def _best_start(land: Landscape, at: Position, own: int, spare: Matrix) -> int:
+    """Return the spike under the highest stable maximum. A tie goes to the component's own."""
+    chosen, highest = own, 0.0
+    for offset in range(len(land.betas)):
+        spike = (own + offset) % len(land.betas)
+        _start(land, at, spike)
+        height = _climb(land, at, spare)
+        if height > highest * (1 + _TIE) and _is_stable(land, at):
+            chosen, highest = spike, height
+    return chosen
 
 
 @inner
@@ -241,7 +340,7 @@ def _keep(land: Landscape, at: Position, weight: float) -> Landscape:
 def deflation_limits(
     betas: InputMatrix, spikes: Cube, setting: Setting, turns: Orders, out: Limits
 ) -> None:
-    """Fill the limits at each row of β, fitting the spikes in that row of `turns`, in that order.
+    """Fill the limits at each row of β, for the components in that row of `turns`, in that order.
 
     `out` comes in with every component lost.
     """
@@ -258,8 +357,16 @@ def deflation_limits(
     spare, found = np.empty((4, 2 * rank)), np.empty(rank, np.int64)
     for point in range(len(betas)):
         land = Landscape(betas[point], spikes, noise, 0, weights, vectors, factors)
-        for a in turns[point]:
-            _start(land, at, a)
+        for turn in range(turns.shape[1]):
+            a = turns[point, turn]
+            if setting.planted:
+                start = _planted_start(land, at, view(turns[point], 0, turn + 1), setting.threshold)
+            else:
+                start = _best_start(land, at, a, spare)
+            out.starts[point, a] = start
+            _start(land, at, start)
+            if setting.planted:
+                _pass_messages(land, at, spare)
             weight = _climb(land, at, spare)
             if not (weight > setting.least_weight and _is_stable(land, at)):
                 continue

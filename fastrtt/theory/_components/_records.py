@@ -20,13 +20,19 @@ class Setting(NamedTuple):
     least_weight: float
     """A lone spike's weight at the regime's threshold. A component that is no heavier is lost."""
     lost_weight: float
+    threshold: float
+    """The β that a lone spike needs."""
+    planted: bool
+    """Whether the fit starts at the spikes, and not from the data."""
 
 
 class Limits(NamedTuple):
-    """The limits of r fitted components, each numbered by the spike that it starts at."""
+    """The limits of r fitted components, each numbered by the spike that it is paired with."""
 
     weights: Matrix
     overlaps: Cubes
     """[a, l, j] is the inner product in mode j of component a with spike l."""
     cosines: Cube
     """[a, b] is the inner product of the unit rank-one tensors of components a and b."""
+    starts: Orders
+    """The spike at which each component starts."""
