@@ -4,7 +4,7 @@ import math
 
 from fastrtt._jit import Indices, Matrix, Vector, Workspace, inner, kernel, take
 from fastrtt._ops.lanes import hadamard, invert
-from fastrtt.decompose.cp._system import System, mode_of
+from fastrtt.decompose.cp.descent._system import System, mode_of
 
 # Two components of equal weight at a cosine of −c keep 1 − c of their squared norms. The usual sign
 # of degeneracy is c > 0.85 (Krijnen, 1993).

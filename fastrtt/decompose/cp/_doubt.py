@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from fastrtt._ops.modes import project
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._runs import MOST_COPIED, Run, Runner
 from fastrtt.decompose.tucker._compress import compress, rough, squared_norm
@@ -16,7 +15,7 @@ from fastrtt.decompose.tucker._compress import compress, rough, squared_norm
 # These trade time against the chance of a local minimum, which bench/cp_quality.py measures.
 _MARGIN = 2  # how many times the least component must outweigh the structure that is left
 _EVEN = 1.2  # the excess in the gaps that chance explains
-_AMPLE = 6  # with fewer entries to a parameter, a wrong fit can leave a residual that looks white
+_AMPLE = 2.5  # with fewer entries to a parameter, a wrong fit can leave a residual that looks white
 
 
 def noise_ceiling(problem: Problem, rank: int, loss: float) -> float:
@@ -28,12 +27,26 @@ def noise_ceiling(problem: Problem, rank: int, loss: float) -> float:
     return sum(map(math.sqrt, problem.shape)) ** 2 * loss / spare
 
 
+def is_strong(problem: Problem, rank: int, run: Run) -> bool:
+    """Tell whether each component of a run on the tensor holds well more than noise could."""
+    return run.outcome.unique > _MARGIN * noise_ceiling(problem, rank, run.loss)
+
+
 def stands_clear(problem: Problem, rank: int, run: Run, left: float, loss: float) -> bool:
     """Judge a run whose squared error on the tensor is `loss`, of which `left` may be structure."""
     if loss <= problem.exact_loss:
         return True
     rival = max(_MARGIN * left, noise_ceiling(problem, rank, loss))
     return run.outcome.converged and run.outcome.firm > rival
+
+
+def core_stands_clear(problem: Problem, core: Runner, run: Run, outside: float) -> bool:
+    """Judge a run on a core, which leaves out the squared norm `outside`."""
+
+    def clear_of(left: float) -> bool:
+        return stands_clear(problem, core.rank, run, left, run.loss + outside)
+
+    return clear_of(run.loss) or (clear_of(0.0) and clear_of(_structure_left(core, run)))
 
 
 def stands_clear_with_gaps(problem: Problem, whole: Runner, run: Run, core_loss: float) -> bool:
@@ -68,11 +81,7 @@ def excess_in_gaps(problem: Problem, whole: Runner, run: Run) -> float:
 
 def _structure_left(whole: Runner, run: Run) -> float:
     """Return the squared norm of the strongest pattern in the residual, which is formed."""
-    first, *rest = whole.split(run.factors)
-    others = np.ones((whole.rank, 1))
-    for factor in rest:
-        others = np.einsum("ra,br->rab", others, factor, order="C").reshape(whole.rank, -1)
-    residual = project(others, np.ascontiguousarray(first), 0).reshape(whole.entries.shape)
+    residual = whole.model(run.factors)
     residual -= whole.entries
     ranks = [min(size, 2) for size in whole.entries.shape]
     return squared_norm(compress(residual, ranks, rough(run.loss), 0.0).core) / whole.target.density

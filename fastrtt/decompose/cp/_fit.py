@@ -14,8 +14,8 @@ from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.cp._runs import Run, Runner
 from fastrtt.decompose.cp._search import Search
-from fastrtt.decompose.cp._solver import Outcome
 from fastrtt.decompose.cp._starts import make_feasible
+from fastrtt.decompose.cp.descent._solver import Outcome
 from fastrtt.decompose.tucker import _subspace
 from fastrtt.decompose.tucker._compress import compress
 from fastrtt.decompose.tucker._graded import is_graded, refit_graded

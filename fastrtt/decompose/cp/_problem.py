@@ -52,7 +52,7 @@ class Problem:
     def n_parameters(self, rank: int) -> int:
         """Return the degrees of freedom of a fit, without the rows that cannot be known."""
         sizes = [size for size in self.shape if size > 1]
-        rows = sum(sizes) - (int(np.sum(self.coverage == 0)) if self.n_missing else 0)
+        rows = sum(sizes) - len(self.coverage) + int(np.count_nonzero(self.coverage))
         if len(sizes) == 2:  # a matrix's components can be mixed freely
             rank = min(rank, *sizes)
             return rank * (rows - rank)

@@ -1,5 +1,6 @@
 """The solver as Python calls it: runs on one tensor, at one rank."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from fastrtt._ops.lanes import padded
-from fastrtt._ops.modes import scratch_for
+from fastrtt._ops.modes import project, scratch_for
 from fastrtt._validation import Array
-from fastrtt.decompose.cp._solver import Outcome, Settings, descend
-from fastrtt.decompose.cp._target import Target
-from fastrtt.decompose.tucker._compress import squared_norm
+from fastrtt.decompose.cp.descent._solver import Outcome, Settings, descend
+from fastrtt.decompose.cp.descent._target import Subspaces, Target
+from fastrtt.decompose.tucker._compress import Compressed, squared_norm
 
-MOST_COPIED = 1 << 21  # entries, of a tensor whose mask or residual may be formed
+MOST_COPIED = 1 << 21  # entries, of a tensor whose model or residual may be formed
+_WHOLE = Subspaces(np.empty(0, np.int64), np.empty(0))
 
 
 class Run(NamedTuple):
@@ -61,7 +63,7 @@ class Runner:
             density = max(
                 float(np.square(coverage[r]).sum() / coverage[r].sum()) for r in self.rows
             )
-        self.target = Target(sizes, offsets, flags, rank, total, coverage, density)
+        self.target = Target(sizes, offsets, flags, rank, total, coverage, density, _WHOLE)
         self._work = scratch_for(entries)
 
     @classmethod
@@ -69,6 +71,24 @@ class Runner:
         """Return the runner of a core, which has neither gaps nor bounds."""
         total = squared_norm(core) or 1.0  # it only sets a scale, if the core is zero
         return cls(core, total, rank, (False,) * core.ndim, np.empty(0), np.zeros(2))
+
+    def through(self, compressed: Compressed, total: float) -> "Runner":
+        """Return a runner with the same factors and bounds that reads only a compressed tensor."""
+        other, subspaces = copy.copy(self), Subspaces(compressed.plan.ranks, compressed.vectors)
+        other.entries, other.report = compressed.core, np.zeros(2)
+        other.target = self.target._replace(
+            squared_norm=total, coverage=np.empty(0), density=1.0, subspaces=subspaces
+        )
+        other._work = scratch_for(compressed.core)
+        return other
+
+    def model(self, factors: Array) -> Array:
+        """Return the tensor that the factors stand for."""
+        first, *rest = self.split(factors)
+        others = np.ones((self.rank, 1))
+        for factor in rest[::-1]:
+            others = np.einsum("br,ra->rba", factor, others, order="C").reshape(self.rank, -1)
+        return project(others, np.ascontiguousarray(first), 0).reshape(self.target.sizes)
 
     def blank(self) -> Array:
         """Return factors of zeros."""

@@ -9,14 +9,14 @@ import numpy as np
 
 from fastrtt._validation import Array
 from fastrtt.decompose.cp._doubt import (
-    excess_in_gaps,
-    noise_ceiling,
+    core_stands_clear,
+    is_strong,
     stands_clear,
     stands_clear_with_gaps,
 )
 from fastrtt.decompose.cp._problem import Problem
+from fastrtt.decompose.cp._restarts import SAME, Trial, is_large, restart
 from fastrtt.decompose.cp._runs import MOST_COPIED, Run, Runner
-from fastrtt.decompose.cp._solver import Settings, heedless_steps
 from fastrtt.decompose.cp._starts import (
     axes_start,
     debiased_start,
@@ -24,15 +24,17 @@ from fastrtt.decompose.cp._starts import (
     make_feasible,
     pencil_start,
 )
-from fastrtt.decompose.tucker._compress import Compressed, compress, rough
+from fastrtt.decompose.cp.descent._by_row import MOST_LISTED
+from fastrtt.decompose.cp.descent._solver import Settings, heedless_steps
+from fastrtt.decompose.tucker._compress import Compressed, compress, rough, squared_norm
 
 # A trial only has to show which minimum it is heading for.
 _TRIAL = Settings(sweeps=3, damping=1e-2, tol=1e-4, max_iter=300, brief=60)
+_SPARSE = 0.01  # the ridge from which a filled core is no use: under 50 entries to a parameter
+_FEW_STEPS = 8  # if the whole tensor's equations serve for fewer steps, rows get their own
+# A core only has to tell strong components apart, and those have few minima.
+_TRIALS_ON_CORE, _TRIALS_THROUGH_CORE = 30, 12
 _NEAR = 1e-5  # the damping for a start that is already near a minimum
-_SAME = 1e-6  # two runs found the same minimum if their squared errors are this close
-_LEAST_TRIALS, _MOST_TRIALS = 3, 60
-_TRIAL_ENTRIES = 2_000_000  # between those limits, the trials' tensors add up to this size
-_TRIALS_PER_RIVAL = 6  # but each further minimum shows that the best may be hard to find
 
 _loss = attrgetter("loss")
 
@@ -53,7 +55,20 @@ class Search:
     @cached_property
     def rng(self) -> np.random.Generator:
         # Not the seed's own stream, which the caller may well have drawn the data from.
-        return np.random.default_rng(np.random.SeedSequence(self.seed).spawn(1)[0])
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(0,)))
+
+    @cached_property
+    def ridge(self) -> float:
+        """The first ridge of sweeps by row, or 0 where the whole tensor's equations serve.
+
+        The fewer entries there are to a parameter, the more freely a component can run off.
+        """
+        problem, whole = self.problem, self.whole
+        if not self.many_gaps or problem.n_seen * (whole.entries.ndim + 1) > MOST_LISTED:
+            return 0.0
+        if heedless_steps(whole.target, whole.entries.size) >= _FEW_STEPS:
+            return 0.0
+        return 0.5 * min(problem.n_parameters(whole.rank) / problem.n_seen, 0.25)
 
     def compress(self) -> tuple[Runner, Compressed]:
         """Return the core, which has a few more directions than the rank in each mode.
@@ -63,7 +78,9 @@ class Search:
         """
         problem, rank = self.problem, self.whole.rank
         shape = problem.entries.shape
-        ranks = [min(size, rank + (2 if len(shape) < 5 else 1)) for size in shape]
+        ranks = [min(size, rank + 2) for size in shape]
+        if len(shape) >= 5:  # the core grows fast with spare directions, and must still shrink
+            ranks = [min(size, rank + (size > rank + 1)) for size in shape]
         fill = problem.mean if problem.n_missing else math.nan
         compressed = compress(problem.entries, ranks, rough(problem.squared_norm), fill)
         core = compressed.core
@@ -94,6 +111,8 @@ class Search:
     def automatic(self) -> Run:
         """Return the best fit that is found from as many starts as the doubt calls for."""
         problem, whole = self.problem, self.whole
+        if self.ridge > _SPARSE:
+            return self._search_sparse()
         core, compressed = self.compress()
         outside = max(problem.squared_norm - core.target.squared_norm, 0.0)
         leader, *rivals = self._search_core(core, outside)
@@ -117,20 +136,72 @@ class Search:
                 if rival.loss - leader.loss < slack and best.outcome.converged:
                     best = min(best, polish(rival), key=_loss)
             # Strong components lie in the core, and were searched for there.
-            strong = best.outcome.unique > 2 * noise_ceiling(problem, whole.rank, best.loss)
-            if strong and (best.outcome.converged or _trials(whole) == _LEAST_TRIALS):
+            strong = is_strong(problem, whole.rank, best)
+            if strong and (best.outcome.converged or is_large(whole)):
                 return self._finish(best)
-        return self._search_whole(best, is_clear)
+        elif not self.many_gaps and is_strong(problem, whole.rank, best):
+            found = self._search_through_core(best, compressed)
+            if found is not None:
+                return found
+        return self._search_whole(best, is_clear, _TRIAL)
+
+    def _search_through_core(self, first: Run, compressed: Compressed) -> Run | None:
+        """Search for strong components with bounds or a few gaps, which `first` fills.
+
+        Trials have the tensor's factors, so that they can keep its bounds, but read only a core.
+        Return None if no core can stand for the tensor.
+        """
+        problem, whole, total = self.problem, self.whole, self.problem.squared_norm
+        if problem.n_missing and problem.entries.size > MOST_COPIED:
+            return None
+        if problem.n_missing:
+            filled = whole.model(first.factors)
+            np.copyto(filled, problem.entries, where=problem.entries == problem.entries)
+            total = squared_norm(filled)
+            compressed = compress(filled, compressed.core.shape, rough(total))
+        runner, settings = whole.through(compressed, total), _TRIAL._replace(sweeps=0)
+
+        def next_trial(count: int, _: Run) -> Trial:
+            return Trial(self.random_start(runner), settings)
+
+        known = runner.run(first.factors.copy(), settings)
+        # Compression raises each minimum by about this much, and may put them in the wrong order.
+        best, slack = first, known.loss - first.loss
+        if slack > first.outcome.firm:  # it has lost as much as a component holds
+            return None
+        minima = restart(problem, runner, known, next_trial, lambda _: False, _TRIALS_THROUGH_CORE)
+        for place, run in enumerate(minima[:3]):
+            is_new = abs(run.loss - known.loss) > SAME * known.loss
+            if (
+                is_new
+                and (place == 0 or run.outcome.converged)
+                and run.loss < best.loss + 2 * slack
+            ):
+                polishing = Settings(0, _NEAR, self.tol, self.max_iter, best.loss)
+                best = min(best, whole.run(run.factors, polishing), key=_loss)
+        return self._finish(best)
+
+    def _search_sparse(self) -> Run:
+        """Search where so few entries are seen that a filled tensor says little about the fit."""
+        problem, whole = self.problem, self.whole
+
+        def is_clear(run: Run) -> bool:
+            return stands_clear_with_gaps(problem, whole, run, math.inf)
+
+        trial = _TRIAL._replace(sweeps=0, ridge=self.ridge)
+        start = debiased_start(whole, self.share, self.rng)
+        first = whole.run(start, trial._replace(tol=self.tol, max_iter=self.max_iter, brief=20))
+        return (
+            self._finish(first) if is_clear(first) else self._search_whole(first, is_clear, trial)
+        )
 
     def _polishing(self) -> Settings:
         """Return the settings of a run on the tensor that starts from a fit of the core."""
         damping = _NEAR if self.plain else _TRIAL.damping
-        settings = Settings(0, damping, self.tol, self.max_iter, brief=_TRIAL.brief)
-        if not self.many_gaps:
-            return settings
-        size = self.problem.entries.size
-        by_row = size <= MOST_COPIED and heedless_steps(self.whole.target, size) < 30
-        return settings._replace(sweeps=2, row_sweeps=10 if by_row else 0)
+        sweeps = 2 if self.many_gaps and not self.ridge else 0
+        return Settings(
+            sweeps, damping, self.tol, self.max_iter, brief=_TRIAL.brief, ridge=self.ridge
+        )
 
     def _search_core(self, core: Runner, outside: float) -> list[Run]:
         """Return the minima of the core, best first. It leaves out the squared norm `outside`."""
@@ -138,75 +209,48 @@ class Search:
             sweeps, steps = (1, 0) if self.many_gaps else (_TRIAL.sweeps, 10)
             return [core.run(axes_start(core), _TRIAL._replace(sweeps=sweeps, max_iter=steps))]
 
-        def next_start(count: int, _: Run) -> Array:
+        def next_trial(count: int, _: Run) -> Trial:
             start = pencil_start(core, self.rng) if count % 3 == 1 else None
-            return self.random_start(core) if start is None else start
+            return Trial(self.random_start(core) if start is None else start, _TRIAL)
 
         def is_clear(run: Run) -> bool:
-            return stands_clear(self.problem, core.rank, run, run.loss, run.loss + outside)
+            return core_stands_clear(self.problem, core, run, outside)
 
         first = core.run(axes_start(core), _TRIAL)
         if is_clear(first):
             return [first]
-        return self._restart(core, first, next_start, is_clear, _TRIAL)
+        return restart(self.problem, core, first, next_trial, is_clear, _TRIALS_ON_CORE)
 
-    def _search_whole(self, first: Run, is_clear: Callable[[Run], bool]) -> Run:
-        trial = _TRIAL._replace(max_iter=self.max_iter)
-        leader, *rivals = self._restart(self.whole, first, self._next_on_whole, is_clear, trial)
+    def _search_whole(self, first: Run, is_clear: Callable[[Run], bool], usual: Settings) -> Run:
+        usual = usual._replace(max_iter=self.max_iter)
+
+        def next_trial(count: int, best: Run) -> Trial:
+            return self._next_on_whole(count, best, usual)
+
+        leader, *rivals = restart(self.problem, self.whole, first, next_trial, is_clear)
         best = self._finish(leader)
+        if rivals and is_clear(best):
+            return best
         for rival in rivals[:2]:
-            if rival.outcome.n_iter >= trial.brief:  # it was cut short, and may yet overtake
+            if rival.outcome.n_iter >= usual.brief:  # it was cut short, and may yet overtake
                 best = min(best, self._finish(rival, best.loss), key=_loss)
         return best
 
-    def _next_on_whole(self, count: int, best: Run) -> Array:
+    def _next_on_whole(self, count: int, best: Run, usual: Settings) -> Trial:
         """Return by turns a new start, and the best fit with its doubtful components redrawn."""
-        whole = self.whole
+        problem, whole, settings = self.problem, self.whole, usual
+        if usual.ridge and count > 3 and count % 4 != 1:  # it draws all starts the same way
+            settings = usual._replace(sweeps=_TRIAL.sweeps, ridge=0.0)
         if self.many_gaps and count % 4 == 1:
-            return debiased_start(whole, self.share, self.rng)
+            return Trial(debiased_start(whole, self.share, self.rng), settings)
         if count % 2:
-            return self.random_start(whole)
+            return Trial(self.random_start(whole), settings)
         squares = np.prod([(f * f).sum(axis=0) for f in whole.split(best.factors)], axis=0)
         # A component that outweighs the tensor has run off into the gaps, or cancels another.
-        doubtful = np.flatnonzero(whole.target.density * squares > self.problem.squared_norm)
+        doubtful = np.flatnonzero(whole.target.density * squares > problem.squared_norm)
         if not len(doubtful) or count % 6 == 0:
             doubtful = np.argsort(squares)[: 1 + count // 2 % 2]
-        return whole.draw(best.factors.copy(), doubtful.tolist(), self.rng)
-
-    def _restart(
-        self,
-        runner: Runner,
-        first: Run,
-        next_start: Callable[[int, Run], Array],
-        is_clear: Callable[[Run], bool],
-        settings: Settings,
-    ) -> list[Run]:
-        """Return the distinct minima that trials find after a doubtful `first`, best first.
-
-        Trials end when the best is clear, or has been found often enough: three times if it is the
-        only minimum, and more often the more rivals it has. One that lies in the gaps never is.
-        """
-        minima, hits = [first], 1
-        # The core only has to tell the strong components apart, so it needs fewer.
-        for count in range(1, _MOST_TRIALS if runner is self.whole else _MOST_TRIALS // 2):
-            best = minima[0]
-            allowed = max(_trials(runner), _TRIALS_PER_RIVAL * min(len(minima) - 1, 3))
-            enough = count >= allowed or hits >= min(2 + len(minima), 6)
-            if enough and excess_in_gaps(self.problem, runner, best) < 2:
-                break
-            run = runner.run(next_start(count, best), settings._replace(rival=best.loss))
-            same = [i for i, m in enumerate(minima) if abs(m.loss - run.loss) <= _SAME * m.loss]
-            if same:
-                # A start redrawn from the best fit tends back to it, so it cannot outvote a rival.
-                redrawn = runner is self.whole and count % 2 == 0
-                hits += same[0] == 0 and not (redrawn and len(minima) > 1)
-                minima[same[0]] = min(minima[same[0]], run, key=_loss)
-            elif math.isfinite(run.loss):
-                hits = 1 if run.loss < best.loss else hits
-                minima = sorted([*minima, run], key=_loss)
-            if minima[0] is run and is_clear(run):
-                break
-        return minima
+        return Trial(whole.draw(best.factors.copy(), doubtful.tolist(), self.rng), settings, False)
 
     def _finish(self, run: Run, rival: float = math.inf) -> Run:
         """Carry a trial on to the full tolerance, within what is left of `max_iter`."""
@@ -217,8 +261,3 @@ class Search:
             run.factors, Settings(0, _NEAR, self.tol, self.max_iter - spent, rival)
         )
         return run._replace(outcome=run.outcome._replace(n_iter=spent + run.outcome.n_iter))
-
-
-def _trials(runner: Runner) -> int:
-    """Return the most trials that a tensor of this size gets while they all agree."""
-    return min(max(_TRIAL_ENTRIES // runner.entries.size, _LEAST_TRIALS), _MOST_TRIALS)

@@ -8,8 +8,8 @@ from fastrtt._ops.modes import around, mode_gram, project, scratch_for
 from fastrtt._ops.vectors import scramble
 from fastrtt._validation import Array
 from fastrtt.decompose.cp._runs import Runner
-from fastrtt.decompose.cp._solver import Settings
-from fastrtt.decompose.cp._system import mode_of
+from fastrtt.decompose.cp.descent._solver import Settings
+from fastrtt.decompose.cp.descent._system import mode_of
 from fastrtt.decompose.tucker._compress import Plan, basis_of, leading_basis, rough
 from fastrtt.decompose.tucker._eigen import top_eigenvectors
 

@@ -27,6 +27,7 @@ from fastrtt.decompose.tucker._eigen import top_eigenvectors
 _ROUNDING = 1e-14  # of a product with the Gram matrix, relative to its largest eigenvalue
 _ABOVE_ROUNDING = 2e-6  # 50 times the share of the squared norm that 16-bit rounding adds
 _QUICK_ENTRIES = 1 << 17  # a smaller tensor gains too little by low precision
+_POWER_STEPS, _CHEAP_PASS = 4, 4000  # the second is in entries for each vector
 
 
 class Search(NamedTuple):
@@ -80,37 +81,47 @@ def orthonormalize(rows: Matrix, first: int) -> None:
 
 
 @kernel
+def _gram_times(out: Matrix, cube: RealCube, fill: float, rows: Matrix, work: Workspace) -> None:
+    """Multiply rows by the unfolding's Gram matrix, in two passes."""
+    (before, size, after), count = cube.shape, len(rows)
+    space, work = take(work, before * count * after)
+    projected = view(space, 0, (before, count, after))
+    multiply_mode(cube, rows, fill, projected, work)
+    if after == 1:
+        transposed, work = take_matrix(work, count, before)
+        _transpose(transposed, view(space, 0, (before, count)))
+        multiply_mode(view(cube, 0, (1, before, size)), transposed, fill, _as_cube(out), work)
+    else:
+        columns, work = take_matrix(work, size, count)
+        cross_mode(cube, projected, fill, columns, work)
+        _transpose(out, columns)
+
+
+@kernel
 def _by_krylov(
     cube: RealCube, fill: float, search: Search, out: Matrix, work: Workspace
 ) -> tuple[float, bool]:
     """Block Lanczos iteration with thick restarts, in Davidson's form: add the Ritz residuals."""
-    (before, size, after), count = cube.shape, len(out)
+    count, size = out.shape
     capacity = min(size, min(search.max_steps, 8 + 32 // count) * count)
     basis, work = take_matrix(work, capacity, size)
     images, work = take_matrix(work, capacity, size)
     ritz, work = take_matrix(work, capacity // 2 + count, size)
     values, work = take(work, capacity)
     small, work = take(work, 2 * capacity * capacity)
-    space, work = take(work, before * count * after)
     if search.warm:
         copy(basis, out)
     else:
         scramble(view(basis, 0, out.size), size)
+        # Where a pass costs less than the eigenproblem of a step, plain power steps come first.
+        for _ in range(_POWER_STEPS if cube.size < _CHEAP_PASS * count else 0):
+            _gram_times(out, cube, fill, rows_of(basis, 0, count), work)
+            orthonormalize(out, 0)
+            copy(basis, out)
     used, fresh, captured = 0, count, 0.0
     for _ in range(search.max_steps):
         orthonormalize(rows_of(basis, 0, used + fresh), used)
-        projected = view(space, 0, (before, fresh, after))
-        multiply_mode(cube, rows_of(basis, used, fresh), fill, projected, work)
-        image = rows_of(images, used, fresh)
-        if after == 1:
-            transposed = take_matrix(work, fresh, before)
-            _transpose(transposed[0], view(space, 0, (before, fresh)))
-            rows = view(cube, 0, (1, before, size))
-            multiply_mode(rows, transposed[0], fill, _as_cube(image), transposed[1])
-        else:
-            columns = view(ritz, 0, (size, fresh))
-            cross_mode(cube, projected, fill, columns, work)
-            _transpose(image, columns)
+        _gram_times(rows_of(images, used, fresh), cube, fill, rows_of(basis, used, fresh), work)
         used += fresh
 
         known, known_images = rows_of(basis, 0, used), rows_of(images, 0, used)

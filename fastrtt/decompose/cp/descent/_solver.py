@@ -6,9 +6,10 @@ from typing import NamedTuple
 from fastrtt._jit import Entries, Matrix, Vector, Workspace, copy, inner, kernel
 from fastrtt._ops.lanes import set_sum
 from fastrtt._ops.vectors import dot, scale_into
-from fastrtt.decompose.cp._als import alternate, alternate_by_row
 from fastrtt.decompose.cp._components import CANCELLING, cancellation, separation
-from fastrtt.decompose.cp._steps import (
+from fastrtt.decompose.cp.descent._als import alternate
+from fastrtt.decompose.cp.descent._by_row import alternate_by_row
+from fastrtt.decompose.cp.descent._steps import (
     MEMORY,
     History,
     balance,
@@ -17,8 +18,14 @@ from fastrtt.decompose.cp._steps import (
     set_free,
     take_step,
 )
-from fastrtt.decompose.cp._system import Gaps, set_damping, set_grams, take_cube, take_system
-from fastrtt.decompose.cp._target import Target, evaluate, squared_weights
+from fastrtt.decompose.cp.descent._system import (
+    Gaps,
+    set_damping,
+    set_grams,
+    take_cube,
+    take_system,
+)
+from fastrtt.decompose.cp.descent._target import Target, evaluate, squared_weights
 
 _ROUNDING = 1e-14  # of a long sum, relative to the sum of its terms' sizes
 _CANCELLED = 1e-4  # under this share of the squared norm, the error needs the exact pass
@@ -37,7 +44,7 @@ class Settings(NamedTuple):
     max_iter: int
     rival: float = math.inf  # a squared error: the run gives up once it is unlikely to reach it
     brief: int = 2**62  # after this many steps its rival is an exact fit
-    row_sweeps: int = 0  # after `sweeps`, with normal equations for each row
+    ridge: float = 0.0  # unless 0, `alternate_by_row` follows the sweeps, and begins with this
 
 
 class Outcome(NamedTuple):
@@ -61,7 +68,8 @@ def heedless_steps(target: Target, size: int) -> float:
     if len(target.coverage) == 0:
         return math.inf
     parameters, density = target.rank * len(target.coverage), target.density
-    steps = min(0.15 * density * size / (parameters * (1.0 - density) + 1e-9), 60.0)
+    most = 60.0 if density < 0.9 else 150.0
+    steps = min(0.15 * density * size / (parameters * (1.0 - density) + 1e-9), most)
     for share in target.coverage:
         steps = min(steps, 15.0) if 0.0 < share < 0.3 * density else steps
     return steps
@@ -91,8 +99,8 @@ def descend(
     exact, density = len(target.coverage) > 0, target.density
     copy(point, factors)
     alternate(entries, target, system, gradient, settings.sweeps, work)
-    if settings.row_sweeps:
-        alternate_by_row(entries, target, system, gradient, settings.row_sweeps, work)
+    if settings.ridge:
+        alternate_by_row(entries, target, system, settings.ridge, work)
     balance(system, target)
 
     # With gaps, the gradient is scaled up to that of a whole tensor, which the system describes.
@@ -103,7 +111,7 @@ def descend(
     heedless, earlier_loss = heedless_steps(target, len(entries)), math.inf
     while True:
         scale = max(target.squared_norm, density * squared_weights(system))
-        if not exact and loss < _CANCELLED * scale:
+        if not exact and loss < _CANCELLED * scale and len(target.subspaces.ranks) == 0:
             exact = True
             loss = evaluate(entries, target, system, point, gradient, exact, work)
         blur = _ROUNDING * (math.sqrt(loss * scale) if exact else scale)

@@ -11,8 +11,8 @@ from fastrtt._ops.lanes import (
     take_matrix,
 )
 from fastrtt._ops.vectors import dot, scale_into
-from fastrtt.decompose.cp._system import Gaps, System, bending, mode_of, set_grams, solve
-from fastrtt.decompose.cp._target import Target
+from fastrtt.decompose.cp.descent._system import Gaps, System, bending, mode_of, set_grams, solve
+from fastrtt.decompose.cp.descent._target import Target
 
 # These change the path to a minimum, and not the test that ends it.
 MEMORY = 4  # pairs in the history

@@ -1,0 +1,1 @@
+"""One run of the CP solver, from a start to a minimum, in compiled code."""
