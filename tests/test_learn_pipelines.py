@@ -300,3 +300,63 @@ def test_transform_gives_the_embedding(source, options):
     clusters = TensorClustering(3, **options).fit(X)
     assert_allclose(clusters.transform(X), clusters.embedding_, atol=1e-3)
     assert len(clusters.get_feature_names_out()) == len(clusters.patterns_)
+
+
+def test_a_few_large_groups_do_not_cost_a_class():
+    rng, y = np.random.default_rng(0), np.repeat([0, 1, 2], 30)
+    groups = 2 * y + (np.arange(90) % 30 < 3)
+    means = 0.6 * rng.standard_normal((3, 6, 7))
+    kinds = means[np.arange(6) // 2]
+    kinds[1] = means[1]  # a small field of the first class looks like the second
+    blend = clone(SMALL_CV).fit(kinds[groups] + rng.standard_normal((90, 6, 7)), y, groups=groups)
+    hits = blend.predict(means[y] + rng.standard_normal((90, 6, 7))) == y
+    assert hits.reshape(3, 30).mean(axis=1).min() > 0.8
+    assert blend.cv_results_["accuracy"].max() < 0.9  # the report is still on new groups
+
+
+def test_a_few_large_groups_give_no_confidence_in_noise():
+    fresh, confidence = replicated_noise([1] * 200, 0, seed=99)[0], []
+    for seed in range(6):
+        X, y, groups = replicated_noise([20] * 4, 2.0, seed)
+        blend = clone(SMALL_CV).fit(X, y, groups=groups)
+        confidence.append(blend.predict_proba(fresh).max(axis=1).mean())
+    assert np.median(confidence) < 0.6
+
+
+def test_smooth_weights_of_low_rank_favour_the_refit():
+    rng, y = np.random.default_rng(0), np.arange(1080) % 2
+    mean = fastrtt.outer([rng.standard_normal(12), np.hanning(40)])
+    X = rng.standard_normal((1080, 12, 40)) + np.multiply.outer(y, 3 * mean / np.linalg.norm(mean))
+    models = [TensorRidgeClassifierCV([], whitens=[0], entry_whitens=[], cv=4) for _ in "ab"]
+    models[1].set_params(smooths=())
+    smooth, rough = (model.fit(X[:80], y[:80]).score(X[80:], y[80:]) for model in models)
+    assert smooth > rough + 0.05
+    results = models[0].cv_results_
+    assert results["refit"][results["loss"].argmin()]
+
+
+def test_the_boundary_moves_away_from_the_wider_class():
+    rng, y = np.random.default_rng(0), np.arange(400) % 2
+    X = rng.standard_normal((400, 1, 1)) * np.where(y, 2, 0.2)[:, None, None] + 3 * y[:, None, None]
+    blend = clone(SMALL_CV).fit(X, y)
+    assert 0.5 < -blend.intercept_[0] / blend.coef_.item() < 1.35  # half way is 1.5
+
+
+def test_components_that_noise_could_give_predict_but_are_not_counted(monkeypatch):
+    rng, y = np.random.default_rng(0), np.arange(60) % 2
+    X = gaussian_filter(rng.standard_normal((60, 20, 24)), (0, 2, 4), mode="wrap")
+    tested = TensorRidgeClassifier().fit(X, y)
+    monkeypatch.setattr(_denoise.NoiseDraws, "passes", lambda *_: True)
+    untested = TensorRidgeClassifier().fit(X, y)
+    assert tested.rank_[0] == 0 < untested.rank_[0]
+    assert 0 < tested.remainder_[0] <= 1
+    assert_array_equal(tested.coef_, untested.coef_)
+
+
+def test_only_entries_that_could_drown_others_are_rescaled():
+    X, y = two_classes(400)
+    X[:, 0] *= 1.5
+    X[:, 1] *= 50
+    scale = TensorRidgeClassifier().fit(X, y).scale_
+    assert (scale[0] == 1).all()
+    assert_allclose(scale[1], 50, rtol=0.3)

@@ -31,7 +31,7 @@ _ABOVE_DRAWS = 2.7
 
 
 class Estimate(NamedTuple):
-    """A weight tensor, which is Σ weights[l] × found[l] plus `remainder` × what they leave."""
+    """A weight tensor: Σ weights[l] × found[l], plus the share `remainder` of what they leave."""
 
     tensor: Array
     """Flat."""
@@ -161,6 +161,21 @@ def _combine(
     return Estimate(tensor, gain, kept + remainder * raw, found, remainder)
 
 
+def _confirmed(estimate: Estimate, contrast: Array, noise: float, draws: NoiseDraws) -> Estimate:
+    """Count as part of the remainder the components that the real noise could have given.
+
+    They are no findings, but they predict better than the rest of the remainder, so they stay.
+    """
+    found = list(takewhile(lambda each: draws.passes(each, noise), estimate.found))
+    if len(found) == len(estimate.found):
+        return estimate
+    raw, count = np.array([each.weight for each in estimate.found], float), len(found)
+    rest = max(sum_squares(contrast) - sum_squares(raw), 0.0)
+    kept = estimate.remainder * rest + dot(estimate.weights[count:], raw[count:])
+    remainder = kept / (rest + sum_squares(raw[count:]))
+    return estimate._replace(weights=estimate.weights[:count], found=found, remainder=remainder)
+
+
 def estimates(
     contrast: Array,
     noise: float,
@@ -186,6 +201,6 @@ def estimates(
             found = list(islice(stream, rank))
             yield _combine(contrast, noise, size, found, shrink, open_ended=False)
         else:
-            clear = standing_out(stream, contrast, noise, max_rank)
-            found = list(takewhile(lambda each: not draws or draws.passes(each, noise), clear))
-            yield _combine(contrast, noise, size, found, shrink, open_ended=True)
+            found = list(standing_out(stream, contrast, noise, max_rank))
+            estimate = _combine(contrast, noise, size, found, shrink, open_ended=True)
+            yield _confirmed(estimate, contrast, noise, draws) if draws else estimate

@@ -39,6 +39,9 @@ from fastrtt.learn._whiten import (
 
 # The rows of a sketch that tests components, and of one that also sets the level of the noise.
 _TESTING_ROWS, _WHITENING_ROWS = 16, 64
+# Entries within these multiples of the typical scale drown no others, and are left as they are.
+# Those that are a little louder often are so because they carry the signal.
+_LEEWAY = 0.5, 2.0
 
 
 class _Options(NamedTuple):
@@ -284,7 +287,7 @@ class TensorRidgeClassifier(LinearClassifier):
         log_priors = self._log_priors(classes, moments.counts)
         factors = None
         if options.standardize and ranges and not survey.is_even:
-            factors = _scales.range_factors(ranges, shape)
+            factors = _scales.range_factors(ranges, shape, _LEEWAY)
         elif survey.n_varying < width:
             factors = _scales.varying(moments).astype(float)
         scaled = moments if factors is None else moments.times(factors)

@@ -21,6 +21,8 @@ _HARMLESS = 1.25
 # with heavy tails. An effect of `_CLEAR` times its scatter is taken as it is.
 _RANGE_SCATTER, _CLEAR = 0.35, 3.0
 
+Leeway = tuple[float, float]
+
 
 class Survey(NamedTuple):
     """What the moments say of the entries' scales."""
@@ -67,21 +69,23 @@ def _log_scales(logs: Array, varies: Array) -> Array:
     return sum(effects) + _shrunk(left, varies)
 
 
-def range_factors(ranges: Extent, shape: tuple[int, ...], leeway: float = 1.0) -> Array:
+def range_factors(ranges: Extent, shape: tuple[int, ...], leeway: Leeway = (1, 1)) -> Array:
     """Return what to multiply each entry by: 1 for a typical one, and 0 for a constant one.
 
-    Entries within a factor `leeway` of the typical scale are left as they are.
+    Entries between the two multiples `leeway` of the typical scale are left as they are. So that
+    no small change in the data makes a jump, only those beyond their squares are scaled in full.
     """
     spans = (ranges.high - ranges.low).reshape(shape)
     varies = spans > 0
     logs = _log_scales(np.log(np.where(varies, spans, 1.0)), varies)
     logs -= np.median(logs[varies])
-    logs[np.abs(logs) <= math.log(leeway)] = 0
+    excess = logs - np.clip(logs, *np.log(leeway))
+    logs = np.where(2 * np.abs(excess) < np.abs(logs), 2 * excess, logs)
     return (np.exp(-logs) * varies).reshape(-1)
 
 
 def entry_factors(
-    batch: Batch, moments: Moments, shape: tuple[int, ...], standardize: bool, leeway: float = 1.0
+    batch: Batch, moments: Moments, shape: tuple[int, ...], standardize: bool, leeway: Leeway
 ) -> Array:
     """Return the factors of `range_factors` if they are wanted and needed, or else 1 or 0."""
     if standardize and not survey(moments).is_even:

@@ -1,1 +1,1 @@
-"""The cross-validated classifier: its candidates, its folds, and the judge that weighs them."""
+"""The cross-validated classifier: its candidates, its folds, and how they are weighed."""

@@ -2,7 +2,7 @@
 
 Low-rank fits and Ridge are both unchanged by a rotation of each mode. So the samples are rotated
 onto each mode's principal axes, where every whitening just scales the entries, or onto cosines,
-where every blur does.
+where every smoothness prior does.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,16 +26,19 @@ from fastrtt.learn._whiten import (
     zero_scatters,
 )
 
-# A blur leaves this share of the variance of even the finest detail.
-_DETAIL = 1e-3
+# Both were chosen on real tasks. A refit starts from the weights at this penalty.
+_PILOT_ALPHA = 1.0
+# It leaves this much prior variance to what those weights lack, where what they have gets about 1.
+_UNSEEN = 0.1
 
 
 class Candidate(NamedTuple):
-    """A whitening or blur, then Ridge with the penalty `alpha`, or a rank if that is infinite."""
+    """A whitening or a prior, then Ridge with the penalty `alpha`, or if that is ∞, a rank."""
 
     whiten: float
     entry_whiten: float
     smooth: float
+    refit: bool
     rank: int | str | None
     alpha: float
 
@@ -49,11 +52,30 @@ def _cosines(size: int) -> Array:
     return waves / np.linalg.norm(waves, axis=0)
 
 
-def _blur(size: int, width: float) -> Array:
-    """Return the variance of each cosine in weights that are correlated over this many entries."""
+def _smooth_spectrum(size: int, reach: float) -> Array:
+    """Return each cosine's variance, if correlation falls by e over this share of the mode."""
     if size > LONGEST_FULL_MODE:
         return np.ones(size)
-    return np.exp(-0.5 * (np.pi * width / size * np.arange(size)) ** 2) + _DETAIL
+    return 1 / (1 + (np.pi * reach * np.arange(size)) ** 2)
+
+
+def _learned_prior(pilot: Array, shape: tuple[int, ...]) -> list[Array]:
+    """Return for each mode the root of a covariance that favours the fibres of these weights.
+
+    Ridge under it is one step of reweighted least squares for a nuclear norm on each unfolding
+    (Argyriou et al. 2008): a Tucker fit to all classes at once, with no ranks to choose.
+    """
+    roots = []
+    for mode, size in enumerate(shape):
+        if size > LONGEST_FULL_MODE or not pilot.any():
+            roots.append(np.ones(size))
+            continue
+        unfolding = np.moveaxis(pilot.reshape(-1, *shape), mode + 1, 0).reshape(size, -1)
+        axes, values, _ = np.linalg.svd(unfolding, full_matrices=False)
+        values *= size**0.5 / np.linalg.norm(values)
+        excess = np.sqrt(values + _UNSEEN) - _UNSEEN**0.5
+        roots.append((axes * excess) @ axes.T + _UNSEEN**0.5 * np.eye(size))
+    return roots
 
 
 class _Rotated:
@@ -63,7 +85,7 @@ class _Rotated:
     """
 
     def __init__(self, batch: Batch, moments: Moments, axes: list[Array], for_ridge: bool) -> None:
-        self.moments, self.shape = moments, tuple(map(len, axes))
+        self.moments, self.axes, self.shape = moments, axes, tuple(map(len, axes))
         rotation = [each.T for each in axes]
         rows, self.noises, _ = contrasts(moments)
         self.contrasts = along_modes(rows, rotation)
@@ -84,17 +106,18 @@ class _Rotated:
                 self.matrix += rotated.T @ rotated
             done += len(rotated)
 
-    def factors(self, candidate: Candidate, modes: Sequence[Mode]) -> Array:
+    def whitening(self, candidate: Candidate, modes: Sequence[Mode]) -> Array:
         """Return what to multiply each rotated entry by, for noise of mean variance 1."""
-        if candidate.smooth:
-            variances = 1 / outer([_blur(size, candidate.smooth) for size in self.shape])
-        elif candidate.entry_whiten and self.squares.any():
+        if candidate.entry_whiten and self.squares.any():
             # Even at full strength, an entry that never varied must not get an infinite weight.
             strength = min(candidate.entry_whiten, 1 - 1e-6)
             variances = 1 + strength * (self.squares / self.squares.mean() - 1)
         else:
             variances = outer([mode.spectrum(candidate.whiten) for mode in modes])
-        factors = variances.reshape(-1) ** -0.5
+        return self.levelled(variances.reshape(-1) ** -0.5)
+
+    def levelled(self, factors: Array) -> Array:
+        """Return the multiple of these factors that gives the noise a mean variance of 1."""
         variance = float(self.squares @ factors**2) / (self.moments.divisor * len(factors))
         return factors / noise_level(variance, self.contrasts * factors)
 
@@ -140,6 +163,14 @@ class _Rotated:
             # This gives a fold and the whole set weights of one size, for any penalty.
             yield solution * (mass + penalty)
 
+    def weights(
+        self, factors: Array, ranks: Sequence[int | str | None], alphas: Sequence[float]
+    ) -> Array:
+        """Return weights of shape (ranks and penalties, classes, entries), rotated back."""
+        stack = np.array([*self.low_rank(factors, ranks), *self.ridge(factors, alphas)])
+        rows = (stack * factors).reshape(-1, len(factors))
+        return along_modes(rows, self.axes).reshape(stack.shape)
+
 
 def _principal_axes(batch: Batch, moments: Moments, shape: tuple[int, ...]) -> list[Mode]:
     scatters = zero_scatters(shape)
@@ -148,25 +179,49 @@ def _principal_axes(batch: Batch, moments: Moments, shape: tuple[int, ...]) -> l
     return diagonalise(scatters, moments.freedom)
 
 
+def _whitened(
+    batch: Batch, moments: Moments, shape: tuple[int, ...], family: list[Candidate]
+) -> Iterator[Array]:
+    modes = _principal_axes(batch, moments, shape)
+    for_ridge = any(each.alpha < np.inf for each in family)
+    rotated = _Rotated(batch, moments, [mode.axes for mode in modes], for_ridge)
+    for _, group in groupby(family, lambda each: (each.whiten, each.entry_whiten)):
+        run = list(group)
+        ranks = [each.rank for each in run if each.alpha == np.inf]
+        alphas = [each.alpha for each in run[len(ranks) :]]
+        yield rotated.weights(rotated.whitening(run[0], modes), ranks, alphas)
+
+
+def _ridge_under(
+    batch: Batch, moments: Moments, axes: list[Array], deviations: Array, alphas: list[float]
+) -> Array:
+    """Return Ridge's weights, under a prior with these deviations along these axes."""
+    rotated = _Rotated(batch, moments, axes, for_ridge=True)
+    return rotated.weights(rotated.levelled(deviations), (), alphas)
+
+
+def _smoothed(
+    batch: Batch, moments: Moments, shape: tuple[int, ...], family: list[Candidate]
+) -> Iterator[Array]:
+    alphas = [each.alpha for each in family if not each.refit]
+    again = [each.alpha for each in family if each.refit]
+    solved = [*alphas, _PILOT_ALPHA] if again and _PILOT_ALPHA not in alphas else alphas
+    variances = outer([_smooth_spectrum(size, family[0].smooth) for size in shape]).reshape(-1)
+    first = _ridge_under(batch, moments, list(map(_cosines, shape)), np.sqrt(variances), solved)
+    if alphas:
+        yield first[: len(alphas)]
+    if again:
+        roots = _learned_prior(first[solved.index(_PILOT_ALPHA)], shape)
+        yield _ridge_under(batch, moments, roots, np.ones(len(variances)), again)
+
+
 def fit_candidates(
     batch: Batch, moments: Moments, shape: tuple[int, ...], candidates: Sequence[Candidate]
 ) -> Iterator[Array]:
-    """Yield weights of shape (candidates, classes, entries), for each run of one whitening or blur.
+    """Yield weights of shape (candidates, classes, entries), for each whitening or prior in turn.
 
-    They act on samples in the units of `moments`, less their pooled mean. Within a run, the
-    candidates with a finite penalty come last.
+    They act on samples in the units of `moments`, less their pooled mean. Within a whitening the
+    candidates with a finite penalty come last, and within a smoothness the refits do.
     """
-    for is_blurred, family in groupby(candidates, lambda candidate: candidate.smooth > 0):
-        members = list(family)
-        modes = [] if is_blurred else _principal_axes(batch, moments, shape)
-        axes = [mode.axes for mode in modes] or [_cosines(size) for size in shape]
-        rotated = _Rotated(batch, moments, axes, any(each.alpha < np.inf for each in members))
-        for _, group in groupby(members, lambda candidate: candidate[:3]):
-            run = list(group)
-            factors = rotated.factors(run[0], modes)
-            ranks = [candidate.rank for candidate in run if candidate.alpha == np.inf]
-            alphas = [candidate.alpha for candidate in run[len(ranks) :]]
-            stack = np.array([*rotated.low_rank(factors, ranks), *rotated.ridge(factors, alphas)])
-            rows = (stack * factors).reshape(-1, len(factors))
-            yield along_modes(rows, axes).reshape(stack.shape)
-        del rotated  # so that two copies of the samples are never held
+    for smooth, family in groupby(candidates, lambda candidate: candidate.smooth):
+        yield from (_smoothed if smooth else _whitened)(batch, moments, shape, list(family))

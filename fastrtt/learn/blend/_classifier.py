@@ -1,10 +1,10 @@
-"""A blend of ranks, penalties, whitenings and blurs, weighted by cross-validated evidence."""
+"""A blend of ranks, penalties, whitenings and priors, weighted by cross-validated evidence."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from itertools import product
+from itertools import compress, product
 from threading import current_thread, main_thread
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,27 +13,16 @@ from threadpoolctl import threadpool_limits
 from fastrtt._validation import Array, as_array, as_flag, as_real
 from fastrtt.learn import _input, _scales
 from fastrtt.learn._linear import LinearClassifier
-from fastrtt.learn._moments import Batch, Moments, class_moments
+from fastrtt.learn._moments import Batch, class_moments
 from fastrtt.learn.blend._candidates import Candidate, fit_candidates
-from fastrtt.learn.blend._folds import Folds, Split, make_folds
-from fastrtt.learn.blend._judge import Judge, Verdict, softmax
+from fastrtt.learn.blend._judge import softmax
+from fastrtt.learn.blend._weighing import Blend, Task, weigh
 
-# These change only speed and memory.
 # NumPy and SciPy each have a pool of BLAS threads. In many short calls they spin against each
 # other, so samples with fewer entries than this get one thread.
 _THREADED_BLAS_FROM = 2**23
-# Candidates are judged in lots, whose held-out scores are at most this many numbers.
-_MOST_SCORES = 2**21
-
-# These were chosen on real tasks, of which bench/accuracy.py runs those that ship with packages.
-# A candidate's weight falls by a factor e for each 1 / _RATE of its summed Brier loss.
-_RATE = 0.75
-# Whitening each entry estimates many more variances, so it starts with this much less weight.
-_ENTRYWISE_PRIOR = 1 / 3
-# A candidate with less than this share of the best one's weight is not fitted again.
-_NEGLIGIBLE = 1e-3
-# The whitenings even out scales that differ by less than this factor, where that pays.
-_LEEWAY = 4.0
+# The whitenings even out scales within these multiples of the typical one, where that pays.
+_LEEWAY = 1 / 32, 4.0
 
 
 def _each(values: Any, name: str, check: Callable[[Any, str], Any]) -> list[Any]:
@@ -61,60 +50,11 @@ def _as_groups(groups: Any, n_samples: int) -> Array | None:
     raise ValueError("groups must be labels of one type, with none missing")
 
 
-class _Task(NamedTuple):
-    """The samples, and their moments with the entries standardised."""
-
-    batch: Batch
-    moments: Moments
-    shape: tuple[int, ...]
-
-    def held_out_scores(self, candidates: Sequence[Candidate], split: Split, out: Array) -> None:
-        """Fill `out`, of shape (candidates, held-out samples, classes)."""
-        train, test = split
-        labels = np.full_like(self.batch.labels, -1)
-        labels[train] = self.batch.labels[train]
-        batch = self.batch._replace(labels=labels)
-        moments = class_moments(batch)
-        moments = moments.times(self.moments.scale / moments.scale)
-        pooled, done = moments.pooled, 0
-        for weights in fit_candidates(batch, moments, self.shape, candidates):
-            for run in _input.row_slices(len(test), len(pooled)):
-                samples = moments.measure(batch.X, test[run]) - pooled
-                scores = weights.reshape(-1, len(pooled)) @ samples.T
-                scores = scores.reshape(*weights.shape[:2], -1)
-                out[done : done + len(weights), run] = scores.swapaxes(1, 2)
-            done += len(weights)
-
-    def verdicts(
-        self, candidates: Sequence[Candidate], splits: Sequence[Split], judge: Judge
-    ) -> Iterator[Verdict]:
-        """Yield the verdict on each candidate."""
-        ends = np.cumsum([len(test) for _, test in splits])
-        size = max(_MOST_SCORES // judge.targets.size, 1)
-        for start in range(0, len(candidates), size):
-            lot = candidates[start : start + size]
-            scores = np.empty((len(lot), *judge.targets.shape))
-            for split, out in zip(splits, np.split(scores, ends[:-1], axis=1), strict=True):
-                self.held_out_scores(lot, split, out)
-            yield from map(judge, scores)
-
-
-def _judge(task: _Task, folds: Folds, priors: Array) -> Judge:
-    batch, counts = task.batch, task.moments.counts
-    rows = np.concatenate([test for _, test in folds.splits])
-    labels = batch.labels[rows]
-    weights = batch.weights[rows] if batch.weights.size else np.ones(len(rows))
-    weights = weights * (counts / task.moments.totals)[labels]
-    # Repeated splits hold a sample out many times, but it is evidence only once.
-    evidence = float(min(weights.sum(), counts.sum())) * folds.novelty
-    return Judge(labels, weights, evidence, priors)
-
-
 class TensorRidgeClassifierCV(LinearClassifier):
     """Blend Tensor-Ridge and Ridge classifiers at several whitenings, by cross-validation.
 
-    Each whitening is paired with each rank and each penalty, and each blur with each penalty. A
-    candidate's held-out scores set its intercept, its scale and its loss, and its share of the
+    Each whitening is paired with each rank and each penalty, and each smoothness with each penalty.
+    A candidate's held-out scores set its intercept, its scale and its loss, and its share of the
     blend falls exponentially with that loss. The blend is still one weight tensor for each class.
 
     Parameters
@@ -130,8 +70,9 @@ class TensorRidgeClassifierCV(LinearClassifier):
         Strengths, from 0 to 1, of a whitening for noise that is not separable. It rotates each
         mode onto its principal axes, and then evens out the variances of the single entries.
     smooths : sequence of float
-        Widths, in entries, of a Gaussian blur along every mode. It suits weights that vary
-        smoothly, as over an image.
+        Priors for weights that vary smoothly, as over an image: the share of each mode over which
+        they are correlated. Each fit is also repeated, under a prior that favours the vectors
+        along each mode that it found. That is a Tucker fit with no ranks to choose.
     cv : "auto", int, splitter or iterable of (train, test) indices
         An integer cuts each class into that many runs of consecutive samples, and never parts a
         group, or replicates that it finds. They are used until 2,000 samples have been held out.
@@ -141,7 +82,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
     shape : sequence of int, optional
         The shape of one sample, if X is flat.
     standardize : bool
-        Whether to put entries whose scales differ by more than a factor of 4 on one scale first.
+        Whether to put entries that are far louder or quieter than the rest on one scale first.
     class_weight : dict, "balanced" or None
         A factor on how likely or important each class is. "balanced" is ``balanced=True``.
 
@@ -152,8 +93,8 @@ class TensorRidgeClassifierCV(LinearClassifier):
         Each weight tensor is flat if the samples were.
     intercept_ : ndarray, with one entry for each weight tensor
     cv_results_ : dict of ndarray
-        For each candidate: ``whiten``, ``entry_whiten``, ``smooth``, ``rank``, ``alpha``, its
-        held-out ``accuracy`` and Brier ``loss``, and its ``weight`` in the blend.
+        For each candidate: ``whiten``, ``entry_whiten``, ``smooth``, ``refit``, ``rank``,
+        ``alpha``, its held-out ``accuracy`` and Brier ``loss``, and its ``weight`` in the blend.
 
     Examples
     --------
@@ -176,7 +117,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
         alphas: Sequence[float] = (0.01, 0.1, 1.0, 10.0),
         whitens: Sequence[float] = (0.0, 0.25),
         entry_whitens: Sequence[float] = (0.9, 0.995),
-        smooths: Sequence[float] = (2.0,),
+        smooths: Sequence[float] = (0.1,),
         cv: Any = "auto",
         balanced: bool = False,
         shape: Sequence[int] | None = None,
@@ -201,12 +142,16 @@ class TensorRidgeClassifierCV(LinearClassifier):
             raise ValueError("ranks and alphas must not both be empty")
         separable = _each(self.whitens, "whitens", _input.as_strength)
         entrywise = _each(self.entry_whitens, "entry_whitens", _input.as_strength)
-        whitenings = [(each, 0.0, 0.0) for each in separable]
-        whitenings += [(0.0, each, 0.0) for each in entrywise]
+        whitenings = [(each, 0.0, 0.0, False) for each in separable]
+        whitenings += [(0.0, each, 0.0, False) for each in entrywise]
         if not whitenings:
             raise ValueError("whitens and entry_whitens must not both be empty")
-        blurs = [(0.0, 0.0, each) for each in _each(self.smooths, "smooths", _as_positive)]
-        pairs = [*product(dict.fromkeys(whitenings), ranks + penalties), *product(blurs, penalties)]
+        smooths = _each(self.smooths, "smooths", _as_positive)
+        priors = [(0.0, 0.0, each, refit) for each in smooths for refit in (False, True)]
+        pairs = [
+            *product(dict.fromkeys(whitenings), ranks + penalties),
+            *product(priors, penalties),
+        ]
         return [Candidate._make(transform + rule) for transform, rule in pairs]
 
     def _priors(self, classes: Array, totals: Array) -> Array:
@@ -233,7 +178,8 @@ class TensorRidgeClassifierCV(LinearClassifier):
             If all are whole numbers, they count as repeats. Otherwise only their ratios matter.
         groups : array_like of shape (n,), optional
             The subject, field or specimen of each sample. An integer `cv` holds each out whole,
-            and a splitter is given them.
+            and a splitter is given them. If one holds over a third of a class, folds that ignore
+            the groups also count: they place the boundaries, but do not raise the confidence.
         """
         candidates, standardize = self._candidates(), as_flag(self.standardize, "standardize")
         samples, shape = _input.training_samples(self, X)
@@ -244,40 +190,36 @@ class TensorRidgeClassifierCV(LinearClassifier):
         moments = class_moments(batch)
         priors = self._priors(classes, moments.totals)
         factors = _scales.entry_factors(batch, moments, shape, standardize, _LEEWAY)
-        task = _Task(batch, moments.times(factors), shape)
+        task = Task(batch, moments.times(factors), shape, priors)
         # The limit holds for the whole process, so two threads must not both set and restore it.
         is_limited = samples.size < _THREADED_BLAS_FROM and current_thread() is main_thread()
         with threadpool_limits(1, "blas") if is_limited else nullcontext():
-            self._blend(task, candidates, make_folds(self.cv, batch, task.moments, units), priors)
+            self._add_up(task, candidates, weigh(task, candidates, self.cv, units))
         self.classes_ = classes
         return self
 
-    def _blend(self, task: _Task, candidates: list[Candidate], folds: Folds, priors: Array) -> None:
-        """Judge the candidates, fit those that count to all the samples, and add them up."""
-        batch, moments, shape = task
-        judge = _judge(task, folds, priors)
-        verdicts = task.verdicts(candidates, folds.splits, judge)
-        slopes, offsets, losses, accuracies = map(np.array, zip(*verdicts, strict=True))
-        shares = softmax(-_RATE * judge.evidence * losses)
-        shares *= [_ENTRYWISE_PRIOR if each.entry_whiten else 1 for each in candidates]
-        shares[shares < _NEGLIGIBLE * shares.max()] = 0
-        shares /= shares.sum()
-
-        chosen = [candidate for candidate, share in zip(candidates, shares, strict=True) if share]
+    def _add_up(self, task: Task, candidates: list[Candidate], blend: Blend) -> None:
+        """Fit the candidates that count to all the samples, and store their sum."""
+        batch, moments, shape, priors = task
+        chosen = list(compress(candidates, blend.shares))
         fits = (fit for run in fit_candidates(batch, moments, shape, chosen) for fit in run)
-        factors, weights = shares * slopes, np.zeros(moments.means.shape)
-        for factor, fit in zip(factors[shares > 0], fits, strict=True):
+        weights = np.zeros(moments.means.shape)
+        for factor, fit in zip(blend.factors[blend.shares > 0], fits, strict=True):
             weights += factor * fit
-        intercept = factors @ offsets + judge.log_priors - weights @ moments.pooled
+        intercept = blend.constants - weights @ moments.pooled
         if len(priors) == 2:
             weights, intercept = np.diff(weights, axis=0), np.diff(intercept)
 
         coef = weights * moments.scale
         self._set_weights(coef, intercept - coef @ moments.origin, shape, batch.X.shape[1:])
         self.cv_results_ = {
-            name: np.array(column, object if name == "rank" else float)
+            name: np.array(column, object if name == "rank" else None)
             for name, column in zip(Candidate._fields, zip(*candidates, strict=True), strict=True)
-        } | {"accuracy": accuracies, "loss": losses, "weight": shares}
+        } | {
+            "accuracy": np.array([verdict.accuracy for verdict in blend.verdicts]),
+            "loss": np.array([verdict.loss for verdict in blend.verdicts]),
+            "weight": blend.shares,
+        }
 
     def predict_proba(self, X: ArrayLike) -> Array:
         """Return each sample's probability of each class, as calibrated on held-out samples."""

@@ -14,7 +14,8 @@ from fastrtt.learn._moments import Batch, Moments
 Split = tuple[Array, Array]
 
 # Up to these sizes twice the folds cost little, and a fold's loss of samples matters most.
-_FEW_SAMPLES, _FEW_ENTRIES = 200, 200_000
+# Each fold diagonalises each mode, which in a long one outlasts all else.
+_FEW_SAMPLES, _FEW_ENTRIES, _SHORT_MODE = 200, 200_000, 128
 # Further folds add little once this many samples have been held out.
 _ENOUGH_HELD_OUT = 2000
 # The search for replicates takes time as the square of a class's size, so it compares runs of at
@@ -31,6 +32,8 @@ _UPPER_QUARTILE = 0.674  # of a standard normal variable
 # A tight cluster that is more than this share of its class, and has more than this many samples,
 # is a kind of that class, which training must see.
 _LARGEST_SHARE, _FEW = 0.25, 5
+# A fold that lacks more than this share of a class says little about a fit to all of it.
+_LARGE_GROUP = 1 / 3
 
 
 class Folds(NamedTuple):
@@ -141,11 +144,23 @@ def _given_splits(cv: Any, batch: Batch, groups: Array | None) -> list[Split]:
     return splits
 
 
-def make_folds(cv: Any, batch: Batch, moments: Moments, groups: Array | None) -> Folds:
+def has_large_group(batch: Batch, groups: Array) -> bool:
+    """Return whether a group of several samples holds much of a class."""
+    used = batch.labels >= 0
+    labels = batch.labels[used]
+    cells, sizes = np.unique(groups[used] * batch.n_classes + labels, return_counts=True)
+    limits = np.maximum(_LARGE_GROUP * np.bincount(labels), 1)
+    return bool((sizes > limits[cells % batch.n_classes]).any())
+
+
+def make_folds(
+    cv: Any, batch: Batch, moments: Moments, shape: tuple[int, ...], groups: Array | None
+) -> Folds:
     """Split the samples as the option `cv` asks."""
     novelty: float = 1.0
     if isinstance(cv, str) and cv == "auto":
-        cv = 10 if len(batch.X) <= _FEW_SAMPLES and batch.X.size <= _FEW_ENTRIES else 5
+        is_small = len(batch.X) <= _FEW_SAMPLES and batch.X.size <= _FEW_ENTRIES
+        cv = 10 if is_small and max(shape) <= _SHORT_MODE else 5
     if np.isscalar(cv):
         n_folds, units = as_int(cv, "cv", minimum=2), groups
         if units is None:

@@ -10,6 +10,9 @@ from fastrtt._validation import Array
 # The range of the factor from scores of deviation 1 to log-odds. Even a candidate that looks
 # useless keeps its direction, since a weak signal often does.
 _SLOPES = 1e-2, 1e2
+# The prior variance of a shift in a class's log-odds, from where equal spreads would put them.
+_SHIFT_VARIANCE = 1 / 3
+_NEWTON_STEPS, _TOLERANCE = 50, 1e-9
 
 
 def softmax(logits: Array) -> Array:
@@ -52,8 +55,30 @@ class Judge:
         errors -= self.targets
         return float(np.einsum("i,ik,ik", self.importance, errors, scores))
 
-    def _slope(self, scores: Array) -> float:
-        """Return the factor on the scores that gives the greatest likelihood."""
+    def slope(self, scores: Array) -> float:
+        """Return the factor on centred scores that gives the greatest likelihood."""
+        deviation = float(self.weights @ (scores**2).mean(axis=1) / self.evidence) ** 0.5 or 1.0
+        return self._unit_slope(scores / deviation) / deviation
+
+    def shifts(self, logits: Array) -> Array:
+        """Return the most probable terms to add to each class's log-odds, by Newton's method.
+
+        A boundary half way between two classes is too near the one that is more spread out.
+        """
+        shifts, precision = np.zeros(logits.shape[1]), 1 / (_SHIFT_VARIANCE * self.evidence)
+        for _ in range(_NEWTON_STEPS):
+            chances = softmax(logits + (shifts + self.log_priors))
+            gradient = self.importance @ (chances - self.targets) + precision * shifts
+            weighted = chances.T * self.importance
+            hessian = np.diag(weighted.sum(axis=1) + precision) - weighted @ chances
+            step = np.linalg.solve(hessian, gradient)
+            length = np.abs(step).max()
+            shifts -= step / max(length, 1)  # the curvature holds for about this far
+            if length < _TOLERANCE:
+                break
+        return shifts
+
+    def _unit_slope(self, scores: Array) -> float:
         low, high = np.log(_SLOPES)
         if self._gradient(low, scores) >= 0:
             return _SLOPES[0]
@@ -75,13 +100,16 @@ class Judge:
         return gains - (gains - gains.mean()) * errors / (spread + errors) if noise else gains
 
     def __call__(self, scores: Array) -> Verdict:
-        """Judge scores with a row for each held-out sample and a column for each class."""
+        """Judge scores with a row for each held-out sample and a column for each class.
+
+        They are turned into log-odds in place, without the log-priors.
+        """
         offsets = self._gains(scores) / -2  # boundaries lie half way to each class
-        scores = scores + offsets
+        scores += offsets
         scores -= scores.mean(axis=1, keepdims=True)
-        deviation = float(self.weights @ (scores**2).mean(axis=1) / self.evidence) ** 0.5 or 1.0
-        slope = self._slope(scores / deviation) / deviation
-        chances = softmax(slope * scores + self.log_priors)
+        slope = self.slope(scores)
+        scores *= slope
+        chances = softmax(scores + self.log_priors)
         loss = self.importance @ ((chances - self.targets) ** 2).sum(axis=1)
         accuracy = self.importance @ (chances.argmax(axis=1) == self.labels)
         return Verdict(slope, offsets, loss, accuracy)
