@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import nnls
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from tensorly.datasets import load_kinetic
 
@@ -126,3 +128,19 @@ def test_bad_input():
     for call in (model.transform, model.fit):
         with pytest.raises(ValueError, match="sample 5 has infinity"):
             call(X)
+
+
+@pytest.mark.parametrize("scale", [1, 1e200])
+def test_real_data_gets_scores_enough_for_a_model_of_distances(scale):
+    digits = load_digits()
+    X, y = digits.images[:400] * scale, digits.target[:400]
+    X[::3, 2, 3] = X[:, 7] = X[5] = np.nan
+    model = CPTransformer().fit(X[:150])
+    assert model.rank_ == 10
+    assert np.isinf(model.scale_[7]).all()
+    scores = model.transform(X[6:]) / scale
+    assert KNeighborsClassifier(3).fit(scores[:144], y[6:150]).score(scores[144:], y[150:]) > 0.75
+    residuals = (model.inverse_transform(scores * scale) - X[6:])[:144] / scale
+    error = np.sqrt(np.nansum(residuals**2) / np.nansum((X[6:150] / scale) ** 2))
+    assert error == pytest.approx(model.relative_error_, rel=0.05)
+    assert [CPTransformer(max_rank=4).fit(X[:150]).rank_, model.fit(X[6:36]).rank_] == [4, 6]

@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.rank._noise import Noise
 from fastrtt.decompose.rank._search import choose_rank
+from fastrtt.decompose.rank_one._api import best_component
 from fastrtt.learn import _input
 from fastrtt.learn._linear import Components, TensorTransformer, warn_unconverged
 
@@ -34,6 +36,9 @@ _PROBING_RANK = 4
 _EXACT = 1e-5
 # The entries seen do not fix a combination of scores whose eigenvalue is under this share.
 _UNDETERMINED = 1e-12
+# Where no rank leaves white noise, the automatic one is raised to this at most, and so that the
+# next estimator has this many samples for each score. This many samples show how far to raise it.
+_MOST_FEATURES, _SAMPLES_PER_FEATURE, _SURVEYED = 10, 5, 500
 
 
 @kernel(fastmath=False)
@@ -101,6 +106,21 @@ def _fill_values(tensor: Array) -> Array:
     return np.where((low == high) & (sizes / _FILL > largest), low, np.nan)
 
 
+def _n_directions(tensor: Array) -> int:
+    """Count the directions in which the flat samples vary by more than noise.
+
+    That is their singular values over the threshold of Gavish and Donoho (2014).
+    """
+    rows = _input.gather(tensor, np.arange(0, len(tensor), 1 + len(tensor) // _SURVEYED))
+    rows = rows[:, np.fmin.reduce(rows) < np.fmax.reduce(rows)]
+    if not rows.size:
+        return 0
+    rows /= np.nanmax(np.abs(rows))
+    values = np.linalg.svdvals(np.where(np.isnan(rows), np.nanmean(rows, axis=0), rows))
+    factor = np.polyval([0.56, -0.95, 1.82, 1.43], min(rows.shape) / max(rows.shape))
+    return int(np.count_nonzero(values > max(factor * np.median(values), _EXACT * values[0])))
+
+
 def _basis(factors: Sequence[Array]) -> Array:
     """Return the flat components as columns."""
     columns = [outer([each[:, index] for each in factors]) for index in range(factors[0].shape[1])]
@@ -149,6 +169,68 @@ def _quieten(tensor: Array, fit_to: Callable[[Array], CP]) -> tuple[Array, list[
     return scaled, divisors, fit
 
 
+def _extended(tensor: Array, fit: CP, rank: int) -> CP:
+    """Add components one at a time, each the best for what least squares on the others leaves.
+
+    A joint fit of this many to real data is degenerate: its huge scores cancel, which ruins any
+    model that measures distances between them.
+    """
+    unit = float(np.nanmax(np.abs(tensor)))
+    flat = np.divide(tensor, unit, dtype=float).reshape(len(tensor), -1)
+    factors = [factor.astype(float) for factor in fit.factors[1:]]
+    while True:
+        basis = np.nan_to_num(_basis(factors))
+        scores = _least_squares(flat, basis, np.zeros(basis.shape[1]), False)
+        residuals = np.nan_to_num(flat - scores @ basis.T, copy=False)
+        error = float(np.linalg.norm(residuals) / np.sqrt(np.nansum(flat**2)))
+        if basis.shape[1] == rank or error < _EXACT:
+            break
+        vectors = best_component(residuals.reshape(tensor.shape)).vectors[1:]
+        factors = [
+            np.column_stack([factor, np.where(np.isnan(factor[:, 0]), np.nan, vector)])
+            for factor, vector in zip(factors, vectors, strict=True)
+        ]
+    weights = np.linalg.norm(scores, axis=0)
+    scores /= np.where(weights > 0, weights, 1)
+    scores[np.isnan(fit.factors[0][:, 0])] = np.nan
+    return replace(fit, weights=weights * unit, factors=[scores, *factors], relative_error=error)
+
+
+class _Fitter:
+    """Fits the rank that is wanted, or the automatic one up to a limit."""
+
+    def __init__(self, wanted: int | str, nonnegative: tuple[int, ...], seed: int) -> None:
+        self.wanted, self.nonnegative, self.seed = wanted, nonnegative, seed
+        self.leaves_structure = False
+        """Whether the last rank was chosen, and left more than white noise."""
+
+    def fit(self, tensor: Array, most: int | None) -> CP:
+        problem, rank = Problem(tensor), self.wanted
+        if isinstance(rank, str):
+            noise = Noise.of(problem.tensor, problem.norm, problem.n_missing, None)
+            choice = choose_rank(noise, nonnegative=self.nonnegative, max_rank=most)
+            rank, self.leaves_structure = max(choice.rank, 1), choice.test == "split-half"
+        return fit_rank(problem, rank, nonnegative=self.nonnegative, seed=self.seed)
+
+    def widened(self, tensor: Array, fit: CP, most: int | None) -> CP:
+        """Return the last fit, or if it leaves structure, one with a score for each direction.
+
+        A model can ignore a score that it does not need, but cannot make up for one that is lost.
+        """
+        if not self.leaves_structure:
+            return fit
+        rank = min(
+            _n_directions(tensor), most or _MOST_FEATURES, len(tensor) // _SAMPLES_PER_FEATURE
+        )
+        if rank <= len(fit.weights):
+            return fit
+        if self.nonnegative:
+            return fit_rank(Problem(tensor), rank, nonnegative=self.nonnegative, seed=self.seed)
+        while fit.degenerate and len(fit.weights) > 1:
+            fit = fit_rank(Problem(tensor), len(fit.weights) - 1, seed=self.seed)
+        return _extended(tensor, fit, rank)
+
+
 class CPTransformer(TensorTransformer):
     """Learn CP components from samples, and describe each sample by its score on each.
 
@@ -160,13 +242,16 @@ class CPTransformer(TensorTransformer):
     ----------
     rank : int or "auto"
         The number of components. "auto" chooses it as `fastrtt.cp` does, but keeps at least one.
+        If that leaves more than white noise, as in most real data, it adds components up to the
+        number of directions in which the samples vary, but to no more than 10 or a fifth of the
+        samples. These help to predict, but may mean nothing one by one.
     nonnegative : bool or sequence of int
         Whether no score or factor may be negative, or the axes of X where none may. Axis 0 stands
         for the scores.
     shape : sequence of int, optional
         The shape of one sample, if X is flat.
     max_rank : int, optional
-        The most components that "auto" keeps.
+        The most components that "auto" keeps, in place of that 10 too.
     standardize : bool
         Whether to fit again, with less weight on any slice whose residuals are far above the rest.
     random_state : None, int, SeedSequence, Generator or RandomState
@@ -228,13 +313,7 @@ class CPTransformer(TensorTransformer):
         standardize, seed = as_flag(standardize, "standardize"), as_seed(self.random_state)
         samples, shape = _input.training_samples(self, X, gaps=True)
         modes = as_modes(self.nonnegative, 1 + len(shape))
-
-        def fit_to(tensor: Array, most: int | None) -> CP:
-            problem, rank = Problem(tensor), wanted
-            if isinstance(rank, str):
-                noise = Noise.of(problem.tensor, problem.norm, problem.n_missing, None)
-                rank = max(choose_rank(noise, nonnegative=modes, max_rank=most).rank, 1)
-            return fit_rank(problem, rank, nonnegative=modes, seed=seed)
+        fitter = _Fitter(wanted, modes, seed)
 
         tensor = samples.reshape(-1, *shape).astype(float_dtype(samples.dtype), copy=False)
         fills = _fill_values(tensor)
@@ -243,11 +322,12 @@ class CPTransformer(TensorTransformer):
         divisors: list[Array] = []
         if standardize and len(shape) > 1:
             most = min(max_rank or _PROBING_RANK, _PROBING_RANK)
-            tensor, divisors, fit = _quieten(tensor, lambda each: fit_to(each, most))
+            tensor, divisors, fit = _quieten(tensor, lambda each: fitter.fit(each, most))
             if wanted == "auto" and len(fit.weights) == most != max_rank:
-                fit = fit_to(tensor, max_rank)
+                fit = fitter.fit(tensor, max_rank)
         else:
-            fit = fit_to(tensor, max_rank)
+            fit = fitter.fit(tensor, max_rank)
+        fit = fitter.widened(tensor, fit, max_rank)
         scale = math.prod(divisors, start=np.ones(shape))
         if fit.degenerate or not fit.converged:
             fault = "is degenerate: its components cancel" if fit.degenerate else "stopped short"
