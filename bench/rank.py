@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 from scipy.ndimage import gaussian_filter, gaussian_filter1d
+from scipy.signal import lfilter
 
 import fastrtt
 from fastrtt.decompose.rank._noise import Noise
@@ -27,6 +28,13 @@ def loud(rng, shape):
     )
 
 
+def autoregressive(rng, shape):
+    noise = rng.standard_normal(shape)
+    for mode in range(len(shape)):
+        noise = lfilter([1], [1, -0.7], noise, axis=mode)
+    return noise
+
+
 def symmetric(rng, shape):
     noise = rng.standard_normal(shape)
     return sum(map(noise.transpose, itertools.permutations(range(len(shape)))))
@@ -41,6 +49,7 @@ NOISES = {
     "three loud slices": loud,
     "smoothed along mode 1": lambda rng, shape: gaussian_filter1d(rng.standard_normal(shape), 2, 1),
     "smoothed along all modes": lambda rng, shape: gaussian_filter(rng.standard_normal(shape), 1.5),
+    "autoregressive along all modes": autoregressive,
     "symmetric": symmetric,
 }
 

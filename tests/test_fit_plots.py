@@ -50,7 +50,8 @@ def test_the_legend_says_what_is_left_out():
 
 def test_the_evidence_is_drawn():
     table = compare_ranks(TENSOR, 3)
-    error, gap, _, halves = (ax.lines[1].get_ydata() for ax in drawn(table).axes)
+    error, gap, halves, _, *last = (ax.lines[1].get_ydata() for ax in drawn(table).axes)
+    assert_array_equal(last, [table.interaction, table.over_correlated])
     assert_array_equal([error, gap, halves], [table.relative_error, table.gap, table.split_half])
 
 

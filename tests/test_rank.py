@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
-from tensorly.datasets import load_covid19_serology
+from tensorly.datasets import load_covid19_serology, load_kinetic
 
 from bench.rank import NOISES, make, percent_right
-from fastrtt import compare_ranks, cp, deflate, outer, theory
+from fastrtt import compare_ranks, cp, deflate, outer, theory, unfold
+from fastrtt._jit import workspace
 from fastrtt.decompose.rank import _search, noise_ceiling
-from fastrtt.decompose.rank._whiteness import is_white
+from fastrtt.decompose.rank._factors import exceeds_in_an_unfolding, less_fresh_noise, subtract_rows
+from fastrtt.decompose.rank._whiteness import _sums_of, is_white
+from fastrtt.decompose.rank_one._api import Deflater
+from fastrtt.decompose.rank_one._plan import plan_for
 
 both = pytest.mark.parametrize("fit", [cp, deflate])
 
@@ -79,6 +83,10 @@ def test_clear_spikes_are_counted(count, shape, rank, options):
         ("Poisson, rates by slice", (40, 60)),
         ("Poisson, rates by slice of each mode", (20, 25, 15)),
         ("three loud slices", (20, 25, 15)),
+        ("three loud slices", (40, 60)),
+        ("smoothed along all modes", (15, 60, 12)),
+        ("smoothed along all modes", (25, 25)),
+        ("autoregressive along all modes", (25, 25)),
         ("smoothed along mode 1", (15, 60, 12)),
         ("smoothed along mode 1", (40, 60)),
         ("symmetric", (20, 20, 20)),
@@ -132,6 +140,84 @@ def test_fluorescence_with_scatter(fit):
 
 def test_serology_has_few_components():
     assert found(cp(load_covid19_serology().tensor, "auto")) in [(r, "split-half") for r in (1, 2)]
+
+
+def test_like_components_of_measured_fluorescence():
+    data = load_kinetic()
+    tensor = np.where(data.missing_values_position, np.nan, data.tensor)[..., ::3]
+    assert found(cp(tensor, "auto", nonnegative=True)) == (4, "split-half")
+
+
+@both
+def test_a_loud_row_is_noise_but_rows_with_a_common_pattern_are_not(fit):
+    noise, pattern = rng().standard_normal((50, 70)), rng(1).standard_normal(70)
+    in_rows = (np.arange(50) < 2)[:, None]
+    for tensor, rank in [(noise * (1 + 9 * in_rows), 0), (noise + 9 * in_rows * pattern, 1)]:
+        for matrix in (tensor, 1e200 * tensor.T):
+            assert len(fit(matrix, "auto").weights) == rank
+    assert len(fit(noise * (1 + 9 * in_rows), "auto", noise_std=1).weights) == 2
+
+
+def test_the_correlated_ceiling_is_that_of_white_noise_in_a_subspace():
+    core = rng().standard_normal((30, 30, 30))
+    embedded = np.pad(core, [(0, 20), (0, 0), (0, 45)])
+    ratios = [compare_ranks(tensor, 1).over_correlated[0] for tensor in (core, embedded)]
+    assert 0.6 < ratios[0] < 1 and ratios[1] == pytest.approx(ratios[0], rel=0.05)
+
+
+@pytest.mark.parametrize("shape", [(20, 21, 22), (9, 10, 11, 12), (20, 21, 22, 1)])
+def test_an_early_stop_on_noise_changes_no_component(shape):
+    tensor = make(rng(), shape[:3] if shape[-1] == 1 else shape, 3).reshape(shape)
+    for signed in (tensor, -tensor):
+        automatic, fixed = deflate(signed, "auto"), deflate(signed, 3)
+        assert automatic.rank_test == "noise ceiling"
+        assert_allclose(automatic.to_tensor(), fixed.to_tensor(), atol=1e-12)
+
+
+def test_a_lone_outlier_is_not_passed_over():
+    tensor = rng().standard_normal((70, 70, 70))
+    tensor[3, 4, 5] = 1.1 * noise_ceiling(tensor.shape)
+    assert Deflater.of(tensor).weight(0, noise_ceiling(tensor.shape)) > tensor[3, 4, 5]
+
+
+@pytest.mark.parametrize("shape", [(3, 7, 5), (1, 9, 11), (40, 6, 1), (6, 40, 1)])
+def test_the_sums_of_a_sample(shape):
+    sample, by_slice = rng().standard_normal(shape), np.empty(shape[1])
+    x = sample.transpose(0, 2, 1).reshape(-1, shape[1])
+    differ = [1 - np.eye(size) for size in x.shape]
+    rectangles = np.einsum("ai,aj,bi,bj,ab,ij->", x, x, x, x, *differ)
+    expected = np.sum(x**2), np.sum(x**4), np.sum(x[:, 1:] * x[:, :-1]), rectangles
+    assert_allclose(_sums_of(sample, by_slice, workspace()), expected, rtol=1e-4)
+    assert_allclose(by_slice, np.sum(x**2, axis=0))
+
+
+def unit_rows(shape, rank):
+    factors = [rng(size).random((size, rank)) for size in shape]
+    factors = [factor / np.linalg.norm(factor, axis=0) for factor in factors]
+    return factors, np.concatenate(factors).T.copy(), plan_for(shape).plan.modes
+
+
+def test_the_least_singular_value_of_the_unfoldings():
+    shape, weights = (2, 6, 7, 5), np.array([1.0, 0.2, 0.5])
+    factors, rows, modes = unit_rows(shape, 3)
+    tensor = full([factors[0] * weights, *factors[1:]])
+    best = max(np.linalg.svd(unfold(tensor, mode))[1][2] for mode in (1, 2, 3))
+    for share in (0.999, 1.001):
+        exceeds = exceeds_in_an_unfolding(weights, rows, modes, share * best, workspace())
+        assert exceeds == (share < 1)
+
+
+@pytest.mark.parametrize("shape", [(6, 7), (4, 6, 5)])
+def test_fresh_noise_is_white_in_the_directions_of_the_fit(shape):
+    _, rows, modes = unit_rows(shape, 2)
+    out, images = np.empty((2 * len(shape), sum(shape))), []
+    for draws in np.eye(rows.size):
+        less_fresh_noise(np.zeros(2), rows, modes, draws.reshape(rows.shape), out, workspace())
+        images.append(np.zeros(np.prod(shape)))
+        subtract_rows(images[-1], out, modes, workspace())
+    values = np.linalg.svd(images, compute_uv=False)
+    count = 2 * (sum(shape) - 2 * (len(shape) - 1))
+    assert_allclose(values, np.arange(len(values)) < count, atol=1e-9)
 
 
 def test_clear_spikes_need_no_joint_fit(monkeypatch):
@@ -244,13 +330,13 @@ def test_the_noise_estimate_ignores_a_rank_too_large(asked):
     assert_allclose(np.mean(stds), 1, rtol=0.01)
 
 
-def test_each_departure_from_white_noise_is_seen():
-    shape = (24, 24, 30)
+@pytest.mark.parametrize("shape", [(24, 24, 30), (23, 23, 30)])  # sampled, and read whole
+def test_each_departure_from_white_noise_is_seen(shape):
     white = rng().standard_normal(shape)
     nothing = np.empty(0), [np.empty((size, 0)) for size in shape], 1.0
-    assert is_white(white, *nothing) and is_white(
-        np.where(rng(1).random(shape) < 0.5, white, np.nan), *nothing
-    )
+    gaps = np.where(rng(1).random(shape) < 0.5, 0, np.nan)
+    assert is_white(white, *nothing, has_gaps=False)
+    assert is_white(white + gaps, *nothing, has_gaps=True)
     for noise in (
         NOISES["Student t₅"](rng(), shape),
         white * np.where(np.arange(30) == 7, 1.5, 1),
@@ -259,7 +345,7 @@ def test_each_departure_from_white_noise_is_seen():
         white + 0.25 * white[..., :1] * rng(1).choice([-1, 1], 30),
         white + white.swapaxes(0, 1),
     ):
-        assert not is_white(noise, *nothing)
+        assert not is_white(noise, *nothing, has_gaps=False)
 
 
 @pytest.mark.parametrize("shape", [(25, 25), (4, 4, 200), (12, 13, 14)])
@@ -281,7 +367,7 @@ def test_compare_ranks():
     assert np.all(np.diff(table.relative_error) < 0) and np.argmax(table.gap[1:]) == 0
     assert table.split_half[1] > 0.9 and table.split_half[2:].max() < 0.5
     lines = str(table).splitlines()
-    assert len(lines) == 6 and float(lines[2].split()[1]) == pytest.approx(
+    assert len(lines) == 7 and float(lines[3].split()[1]) == pytest.approx(
         best.relative_error, 1e-3
     )
 

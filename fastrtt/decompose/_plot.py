@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -143,33 +144,48 @@ def plot_factors(
     return figure
 
 
+def _minor_label(ax: "Axes", value: float, _: int) -> str:
+    """Label the 2s and 5s of a logarithmic axis of few decades, and all ticks of a short one."""
+    low, high = ax.get_ylim()
+    is_labelled = high < 4 * low or (high < 300 * low and f"{value:e}"[0] in "25")
+    return f"{value:g}" if is_labelled else ""
+
+
 def plot_ranks(
     table: "RankComparison", thresholds: tuple[float, float, float], figure: "Figure | None"
 ) -> "Figure":
     """Draw each column of the table against the rank, with the level that it must reach."""
-    figure, axes = _panels(figure, 4)
+    figure, axes = _panels(figure, 6)
     from matplotlib import ticker
 
     columns = {
         "relative error": table.relative_error,
         "gap to the next component": table.gap,
-        "core consistency (%)": np.maximum(table.core_consistency, 0),
         "split-half agreement": table.split_half,
+        "core consistency (%)": np.maximum(table.core_consistency, 0),
+        "interaction (lower is better)": table.interaction,
+        "over the correlated ceiling": table.over_correlated,
     }
     for ax, (name, values) in zip(axes, columns.items(), strict=True):
         ax.axvline(table.rank, color="C1", alpha=0.25, linewidth=10, label="automatic rank")
         ax.plot(table.ranks, values, "o-", clip_on=False)
         ax.set(xlabel="rank", ylabel=name, xlim=(min(table.rank, 1) - 0.5, table.ranks[-1] + 0.5))
         ax.xaxis.set_major_locator(ticker.MaxNLocator("auto", integer=True, min_n_ticks=1))
-    error, gap, core, halves = axes
-    for ax, level in zip(axes[1:], thresholds, strict=True):
+    error, gap, halves, core, interaction, over = axes
+    for ax, level in zip(axes[1:], (*thresholds, 1, 1), strict=True):
         ax.axhline(
-            level, color="0.5", linestyle="--", linewidth=1, label="needed unless noise is white"
+            level,
+            color="0.5",
+            linestyle="--",
+            linewidth=1,
+            label="level for noise that is not white",
         )
     error.set_ylim(bottom=0)
-    gap.set_yscale("log")
-    plain = ticker.LogFormatter(labelOnlyBase=False, minor_thresholds=(2, 0.6))
-    gap.yaxis.set(major_formatter=ticker.FormatStrFormatter("%g"), minor_formatter=plain)
+    interaction.set_ylim(bottom=0)
+    for ax in (gap, over):
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter(ticker.FormatStrFormatter("%g"))
+        ax.yaxis.set_minor_formatter(ticker.FuncFormatter(partial(_minor_label, ax)))
     under = table.ranks[table.core_consistency < 0]
     core.plot(under, 0 * under, "v", color="C0", markersize=11, clip_on=False, label="under 0")
     core.set_ylim(0, 105)

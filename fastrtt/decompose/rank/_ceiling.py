@@ -1,7 +1,6 @@
 """The noise ceiling: the weight that the largest component of white noise rarely exceeds."""
 
 import math
-from collections.abc import Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -14,16 +13,16 @@ from fastrtt.theory._curve import tail_point
 FALSE_ALARM = 0.05
 
 
-def n_parameters(shape: Sequence[int], rank: int) -> int:
+@lru_cache(maxsize=1024)
+def n_parameters(shape: tuple[int, ...], rank: int) -> int:
     """Return the number of free parameters of a fit."""
-    sizes = real_modes(tuple(shape))
+    sizes = real_modes(shape)
     if len(sizes) == 2:  # any rotation of a matrix's factors gives the same fit
         rank = min(rank, *sizes)
         return rank * (sum(sizes) - rank)
     return rank * (sum(sizes) - len(sizes) + 1)
 
 
-@lru_cache(maxsize=1024)
 def _ceiling(sizes: tuple[int, ...], freedom: float) -> float:
     sizes = real_modes(sizes)
     total = n_parameters(sizes, 1)
@@ -36,7 +35,8 @@ def _ceiling(sizes: tuple[int, ...], freedom: float) -> float:
     return level * math.sqrt(total) if freedom == math.inf else level
 
 
-def noise_ceiling(shape: Sequence[int], rank: int = 0, freedom: float = math.inf) -> float:
+@lru_cache(maxsize=1024)
+def noise_ceiling(shape: tuple[int, ...], rank: int = 0, freedom: float = math.inf) -> float:
     """Return the ceiling of the noise that `rank` true components leave.
 
     The unit is the deviation of an entry. If that is not known, give the noise's degrees of

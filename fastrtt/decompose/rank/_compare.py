@@ -13,7 +13,8 @@ from fastrtt.decompose._plot import plot_ranks
 from fastrtt.decompose._results import RankTest
 from fastrtt.decompose.cp._api import as_modes
 from fastrtt.decompose.cp._problem import Problem
-from fastrtt.decompose.rank._evidence import core_consistency, split_half
+from fastrtt.decompose.rank._correlated import Residual
+from fastrtt.decompose.rank._evidence import free_core, split_half
 from fastrtt.decompose.rank._gaps import GAP
 from fastrtt.decompose.rank._noise import Noise
 from fastrtt.decompose.rank._search import CONSISTENT, REPRODUCIBLE, choose_rank, warn_if_cut
@@ -41,10 +42,14 @@ class RankComparison:
         The norm of the residual over that of the tensor.
     over_ceiling : ndarray
         The weight of the component that this rank adds, over the ceiling of white noise.
+    over_correlated : ndarray
+        That weight over the ceiling of noise with the correlations of the residual.
     gap : ndarray
         That weight over the largest that is left.
     core_consistency : ndarray
         In percent: 100 for a trilinear fit, and far less or negative otherwise.
+    interaction : ndarray
+        The norm by which a free core would change the fit, over the weight that this rank adds.
     split_half : ndarray
         The least cosine between a vector fitted to half of the slices and its like in the other
         half. It is NaN if the modes are too short to split at this rank.
@@ -55,24 +60,30 @@ class RankComparison:
     ranks: Array
     relative_error: Array
     over_ceiling: Array
+    over_correlated: Array
     gap: Array
     core_consistency: Array
+    interaction: Array
     split_half: Array
 
     def __repr__(self) -> str:
-        lines = ["rank  relative error  over ceiling      gap  core consistency  split-half"]
+        lines = [
+            "      relative     over        over                  core",
+            "rank     error  ceiling  correlated      gap  consistency  interaction  split-half",
+        ]
         for row, rank in enumerate(self.ranks):
             core = self.core_consistency[row]
             lines.append(
-                f"{rank:4}{self.relative_error[row]:16.4g}{self.over_ceiling[row]:14.3g}"
-                f"{self.gap[row]:9.3g}{'under 0' if core < 0 else f'{core:.1f}':>18}"
-                f"{self.split_half[row]:12.2f}"
+                f"{rank:4}{self.relative_error[row]:10.4g}{self.over_ceiling[row]:9.3g}"
+                f"{self.over_correlated[row]:12.3g}{self.gap[row]:9.3g}"
+                f"{'under 0' if core < 0 else f'{core:.1f}':>13}"
+                f"{self.interaction[row]:13.2f}{self.split_half[row]:12.2f}"
             )
         return "\n".join([*lines, f"automatic rank: {self.rank} (test: {self.rank_test})"])
 
     def plot(self, *, figure: "Figure | None" = None) -> "Figure":
         """Draw the table in a new Matplotlib figure, or in an empty one given, and return it."""
-        return plot_ranks(self, (GAP, CONSISTENT, REPRODUCIBLE), figure)
+        return plot_ranks(self, (GAP, REPRODUCIBLE, CONSISTENT), figure)
 
 
 def compare_ranks(
@@ -122,10 +133,13 @@ def compare_ranks(
         before, step = steps[rank - 1], steps[rank]
         error = step.left / (noise.norm or 1.0)
         if noise.is_absent(before):  # nothing is left for this rank to add
-            rows.append([error, 0.0, np.nan, np.nan, np.nan])
+            rows.append([error, 0.0, 0.0, *[np.nan] * 4])
             continue
-        with np.errstate(divide="ignore"):
-            ratios = np.divide(before.next_weight, [noise.ceiling(before), step.next_weight])
-        core = core_consistency(noise.tensor, step)
-        rows.append([error, *ratios, core, split_half(noise.tensor, step, steps.nonnegative).min()])
+        residual, last = Residual(noise, step), before.next_weight
+        consistency, interaction = free_core(residual)
+        levels = [noise.ceiling(before), residual.ceiling(), step.next_weight]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratios, interaction = np.divide(last, levels), np.divide(interaction, last)
+        agreement = split_half(noise.tensor, step, steps.nonnegative).min()
+        rows.append([error, *ratios, consistency, interaction, agreement])
     return RankComparison(choice.rank, choice.test, np.arange(1, max_rank + 1), *np.transpose(rows))

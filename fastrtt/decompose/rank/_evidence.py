@@ -1,13 +1,16 @@
 """Evidence on a fit that needs no model of the noise: core consistency and split-half agreement."""
 
 import math
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from fastrtt._validation import Array
 from fastrtt.decompose.cp._fit import fit_rank
 from fastrtt.decompose.cp._problem import Problem
-from fastrtt.decompose.rank._noise import Step, residual_of
+from fastrtt.decompose.rank._correlated import Residual
+from fastrtt.decompose.rank._noise import Step
 from fastrtt.decompose.rank._steps import unpack
 
 # A shorter mode is not split: a component may well be absent from a few slices.
@@ -15,24 +18,33 @@ _SHORTEST_SPLIT = 10
 _SPLITS_TRIED, _MAX_ITER = 32, 25
 
 
-def core_consistency(tensor: Array, step: Step) -> float:
-    """Return Bro and Kiers's core consistency (2003), in percent.
+class Core(NamedTuple):
+    """How a fit changes if its core is freed. A CP fit is a Tucker fit whose core is the identity.
 
-    A CP fit is a Tucker fit whose core is the identity. This is 100 if least squares over the
-    core would leave it so, and falls as the components of different modes interact.
+    `consistency` is Bro and Kiers's (2003), in percent: 100 less the mean squared change of the
+    core. `interaction` is the norm of the change in the fitted tensor, which unlike the first is
+    not magnified if components are alike.
     """
+
+    consistency: float
+    interaction: float
+
+
+def free_core(residual: Residual) -> Core:
+    step, change = residual.step, residual.entries
     if not step.weights.all():
-        return 0.0
+        return Core(0.0, math.inf)
     # The change in the core is the residual times the pseudo-inverse of each factor.
-    change = residual_of(tensor, step.weights, step.factors)
-    largest = step.weights.max()
-    change /= largest
-    scales = (step.weights / largest) ** (1 / tensor.ndim)  # no mode is favoured
+    largest, spectra = step.weights.max(), []
+    scales = (step.weights / largest) ** (1 / change.ndim)  # no mode is favoured
     for factor in step.factors:
         left, values, _ = np.linalg.svd(factor * scales, full_matrices=False)
         kept = values > values[0] * np.finfo(float).eps
-        change = np.tensordot(change, left[:, kept] / values[kept], (0, 0))
-    return 100 * (1 - float(np.vdot(change, change)) / step.rank)
+        change = np.tensordot(change, left[:, kept], (0, 0))
+        spectra.append(values[kept])
+    in_core = change * (step.left / largest) / reduce(np.multiply.outer, spectra)
+    consistency = 100 * (1 - float(np.vdot(in_core, in_core)) / step.rank)
+    return Core(consistency, step.left * math.sqrt(np.vdot(change, change)))
 
 
 def _halves(factor: Array) -> tuple[Array, Array]:

@@ -43,5 +43,11 @@ def unfolding_gap(tensor: Array, norm: float) -> int:
     Noise that is confined to a few directions of one mode leaves a gap in that mode alone.
     """
     modes = range(tensor.ndim if tensor.ndim > 2 else 1)
-    gaps = sorted(last_gap(unfolding_spectrum(tensor, norm, mode)) for mode in modes)
-    return gaps[-2:][0]
+    gaps = []
+    for mode in modes:
+        values = unfolding_spectrum(tensor, norm, mode)
+        # A spectrum that falls steadily into the Gram matrix's error only seems to end at a gap.
+        gaps.append(
+            last_gap(values[: np.count_nonzero(values > 100 * _GRAM_ERROR) + FOLLOWING + 1])
+        )
+    return sorted(gaps)[-2:][0]

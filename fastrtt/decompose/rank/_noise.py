@@ -90,7 +90,8 @@ def estimate_noise(tensor: Array, weights: Array, factors: Sequence[Array]) -> f
 
 def _is_diagonal(tensor: Array, length: int) -> bool:
     """Return whether no more entries differ from 0 than a diagonal holds."""
-    return all(np.count_nonzero(part) <= length for part in (tensor.flat[: 2 * length], tensor))
+    corner = tensor.flat[: 2 * length]  # which spares most tensors the pass
+    return bool(np.count_nonzero(corner) <= length and np.count_nonzero(tensor) <= length)
 
 
 class Noise(NamedTuple):
@@ -139,10 +140,14 @@ class Noise(NamedTuple):
         """Return how many further equal components would hide each other, by passing for noise."""
         return self._ceiling_share(rank) ** -2 if self.given_std is None else 0.0
 
-    def ceiling(self, step: Step) -> float:
+    def ceiling_at(self, rank: int, left: float) -> float:
+        """Return the ceiling of a residual of norm `left`, after a fit of this rank."""
         if self.given_std is not None:
-            return self.given_std * noise_ceiling(self.tensor.shape, step.rank)
-        return step.left * self._ceiling_share(step.rank)
+            return self.given_std * noise_ceiling(self.tensor.shape, rank)
+        return left * self._ceiling_share(rank)
+
+    def ceiling(self, step: Step) -> float:
+        return self.ceiling_at(step.rank, step.left)
 
     def is_exceeded(self, step: Step) -> bool:
         """Return whether the residual holds a component that white noise would not give."""
@@ -166,4 +171,5 @@ class Noise(NamedTuple):
             if not is_gap(upwards[0] / upwards):
                 return False
         std = step.left * math.sqrt(self.tensor.size / self.n_seen / freedom)
-        return is_white(self.tensor, step.weights, step.factors, std)
+        has_gaps = self.n_seen < self.tensor.size
+        return is_white(self.tensor, step.weights, step.factors, std, has_gaps=has_gaps)

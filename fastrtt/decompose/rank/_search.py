@@ -2,14 +2,17 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastrtt.decompose._results import RankOne, RankTest
+from fastrtt._jit import workspace
+from fastrtt.decompose._results import RankTest
 from fastrtt.decompose.rank._ceiling import matrix_ceilings, noise_ceiling
-from fastrtt.decompose.rank._evidence import core_consistency, split_half
+from fastrtt.decompose.rank._correlated import Residual
+from fastrtt.decompose.rank._evidence import free_core, split_half
+from fastrtt.decompose.rank._factors import exceeds_in_an_unfolding
 from fastrtt.decompose.rank._gaps import (
     FOLLOWING,
     GAP,
@@ -18,9 +21,11 @@ from fastrtt.decompose.rank._gaps import (
     unfolding_gap,
     unfolding_spectrum,
 )
+from fastrtt.decompose.rank._loud import without_loud_rows
 from fastrtt.decompose.rank._noise import FAINT, FEWEST_TO_MEASURE, Noise, Step, residual_of
 from fastrtt.decompose.rank._steps import JointSteps, greedy_steps
-from fastrtt.decompose.rank_one._api import components as components_of
+from fastrtt.decompose.rank_one._api import Deflater
+from fastrtt.decompose.rank_one._plan import plan_for
 
 DEFAULT_MAX_RANK = 50
 # A fit is trilinear from this core consistency, in percent.
@@ -44,6 +49,13 @@ class Choice(NamedTuple):
     hit_max_rank: bool = False
 
 
+class _Verdict(NamedTuple):
+    """A choice, and the fit that it was made on, which may have further components."""
+
+    choice: Choice
+    step: Step
+
+
 def _last_over_ceiling(noise: Noise) -> int:
     """Return the place of the last singular value to stand out, in the longest unfolding."""
     length = max(noise.tensor.shape)
@@ -52,6 +64,23 @@ def _last_over_ceiling(noise: Noise) -> int:
     shares = values / np.sqrt(np.cumsum(values[::-1] ** 2)[::-1])
     passes = np.flatnonzero(shares > matrix_ceilings(rows, columns))
     return int(passes[-1]) + 1 if passes.size else 0
+
+
+def _leaves_noise(noise: Noise, step: Step) -> bool:
+    """Return whether a fit leaves white noise, and not only the rough end of smooth noise.
+
+    The two look alike in a small matrix. There, smooth components must also end at a gap.
+    """
+    if not noise.explains(step):
+        return False
+    tensor, rank = noise.tensor, step.rank
+    is_small_matrix = tensor.ndim == 2 and tensor.size == noise.n_seen <= _SMALL
+    if not is_small_matrix or rank < 2 or noise.given_std is not None or noise.is_absent(step):
+        return True
+    if is_gap(unfolding_spectrum(tensor, noise.norm, 0)[rank - 1 :]):
+        return True
+    weights, factors = step.weights[: rank // 2], [f[:, : rank // 2] for f in step.factors]
+    return not Residual(noise, step._replace(weights=weights, factors=factors)).is_smooth()
 
 
 def _deflate(noise: Noise, steps: Iterator[Step], limit: int) -> tuple[list[Step], Step | None]:
@@ -64,7 +93,7 @@ def _deflate(noise: Noise, steps: Iterator[Step], limit: int) -> tuple[list[Step
         if noise.is_exceeded(step):
             rank, answer = step.rank + 1, None
         elif step.rank == rank or noise.is_absent(step):
-            answer = step if noise.explains(step) else answer
+            answer = step if _leaves_noise(noise, step) else answer
         if step.rank >= limit:
             break
         may_be_hidden = not answer and step.rank - rank < noise.n_hiding(rank) <= limit
@@ -80,27 +109,26 @@ def _needs_all(noise: Noise, step: Step) -> bool:
     """
     if step.rank < 2 or noise.tensor.ndim == 2:
         return True
-    largest = step.weights.max()
-    grams = [factor.T @ factor for factor in step.factors]
-    floor = max(noise.ceiling(step) / largest, FAINT)
-    for mode, factor in enumerate(step.factors):
-        triangle = np.linalg.qr(factor * (step.weights / largest)).R
-        others = math.prod(grams[:mode] + grams[mode + 1 :])
-        squares = np.linalg.eigvalsh(triangle @ others @ triangle.T)
-        if len(squares) == step.rank and squares[0] > floor**2:
-            return True
-    return False
+    largest, rows = max(step.weights.tolist()), np.concatenate(step.factors).T.copy()
+    floor, modes = (
+        max(noise.ceiling(step) / largest, FAINT),
+        plan_for(noise.tensor.shape).plan.modes,
+    )
+    return exceeds_in_an_unfolding.unchecked(
+        8, step.weights / largest, rows, modes, floor, workspace()
+    )
 
 
-def _by_noise(noise: Noise, step: Step) -> Choice:
-    return Choice(step.rank, "exact" if noise.is_absent(step) else "noise ceiling", noise.std(step))
+def _by_noise(noise: Noise, step: Step) -> _Verdict:
+    test: RankTest = "exact" if noise.is_absent(step) else "noise ceiling"
+    return _Verdict(Choice(step.rank, test, noise.std(step)), step)
 
 
 def _fewest(steps: JointSteps, step: Step) -> Step:
     """Lower the rank while fresh starts also leave only noise: a warm start may have been stuck."""
     while not _needs_all(steps.noise, step):
         lower, _ = steps.measure(steps.fit(step.rank - 1, None))
-        if not steps.noise.explains(lower):
+        if not _leaves_noise(steps.noise, lower):
             break
         step = lower
     return step
@@ -115,66 +143,96 @@ def _is_needed(steps: JointSteps, rank: int) -> bool:
 
 
 def _ends_at_gap(steps: JointSteps, rank: int) -> bool:
-    """Return whether the last component stands clear of the noise as it is, whatever its kind."""
+    """Return whether the last component stands clear of the next, whatever the kind of noise."""
     last, following = steps[rank - 1].next_weight, steps[rank].next_weight
-    if not (steps.noise.is_exceeded(steps[rank - 1]) and last > GAP * following):
-        return False
-    if steps.noise.tensor.ndim > 2:
-        return True
-    # Core consistency says nothing of a matrix, whose smooth noise has a steep spectrum.
-    end = min(rank + FOLLOWING + 1, *steps.noise.tensor.shape)
-    if end <= rank + 1 or steps.noise.is_crowded(rank):
-        return False
-    return is_gap([steps[r].next_weight for r in range(rank - 1, end)])
+    return steps.noise.is_exceeded(steps[rank - 1]) and last > GAP * following
 
 
-def _count_sound(steps: JointSteps, rank: int) -> int:
-    """Return how many of a fit's components are reproducible, or 0 if it is not trilinear."""
+def _count_reproducible(steps: JointSteps, rank: int) -> int:
     tensor = steps.noise.tensor
-    if tensor.ndim > 2 and not core_consistency(tensor, steps[rank]) >= CONSISTENT:
-        return 0
     agreement = split_half(tensor, steps[rank], steps.nonnegative)
     if tensor.ndim > 2 and np.isnan(agreement).all():  # too small to split
         return rank
     return int(np.count_nonzero(agreement >= REPRODUCIBLE))
 
 
+def _is_sound_tensor(steps: JointSteps, rank: int, fitted: int) -> bool:
+    """Return whether a fit that ends at a gap is trilinear, and more than smooth noise.
+
+    `fitted` is the rank of the last fit that was sound.
+    """
+    noise, step, last = steps.noise, steps[rank], steps[rank - 1].next_weight
+    residual = Residual(noise, step)
+    core = free_core(residual)
+    if core.consistency >= CONSISTENT:
+        is_doubtful = residual.is_smooth() and Residual(noise, steps[fitted]).hides_weakest(step)
+        return not is_doubtful or last > residual.ceiling()
+    # Like components lose consistency at the least misfit. The interaction still shows how large
+    # that is, unless they outnumber a mode's slices, where some interactions are beyond a core.
+    is_trilinear = core.interaction < last and rank <= min(noise.tensor.shape)
+    return is_trilinear and rank <= fitted + _PATIENCE and last > residual.ceiling()
+
+
+def _is_sound_matrix(steps: JointSteps, rank: int, fitted: int) -> bool:
+    """As `_is_sound_tensor`. Any matrix is trilinear, but its spectrum may fall steadily."""
+    noise, end = steps.noise, min(rank + FOLLOWING + 1, *steps.noise.tensor.shape)
+    if end <= rank + 1 or noise.is_crowded(rank):
+        return False
+    residual = Residual(noise, steps[rank])
+    if residual.is_smooth():
+        if not Residual(noise, steps[fitted]).hides_weakest(steps[rank]):
+            return True
+        if steps[rank - 1].next_weight <= residual.ceiling():
+            return False
+    return is_gap([steps[r].next_weight for r in range(rank - 1, end)])
+
+
 def _is_promising(steps: JointSteps, rank: int) -> bool:
     """Return whether the fit looks like part of a larger signal, which has no gap until its end."""
-    has_halved = 2 * steps[rank].left < steps[rank - _PATIENCE].left
-    return has_halved or _count_sound(steps, rank) == rank
+    if 2 * steps[rank].left < steps[rank - _PATIENCE].left:
+        return True
+    is_consistent = (
+        steps.noise.tensor.ndim == 2
+        or free_core(Residual(steps.noise, steps[rank])).consistency >= CONSISTENT
+    )
+    return is_consistent and _count_reproducible(steps, rank) == rank
 
 
-def _search_jointly(steps: JointSteps, lowest: int, at_least: int, max_rank: int) -> Choice:
+def _search_jointly(steps: JointSteps, lowest: int, at_least: int, max_rank: int) -> _Verdict:
     """Raise the rank until only noise is left, or until further components prove unsound.
 
     No rank under `lowest` can leave only noise, and the search goes on to `at_least`.
     """
-    noise, best, end = steps.noise, 0, at_least + _PATIENCE
+    noise, best, fitted, end = steps.noise, 0, 0, at_least + _PATIENCE
+    is_matrix, was_thorough = noise.tensor.ndim == 2, steps.thorough
+    is_sound = _is_sound_matrix if is_matrix else _is_sound_tensor
     for rank in range(max(max_rank, DEFAULT_MAX_RANK) + 2):
+        is_near = rank <= fitted + _PATIENCE
+        # Past a signal's first components, a warm start often misses the best fit.
+        steps.thorough = was_thorough or (best > 0 and is_near and not is_matrix)
         step = steps[rank]
-        if rank >= lowest and _is_needed(steps, rank) and noise.explains(step):
+        if rank >= lowest and _is_needed(steps, rank) and _leaves_noise(noise, step):
             return _by_noise(noise, _fewest(steps, step))
-        if rank and _ends_at_gap(steps, rank):
-            count = _count_sound(steps, rank)
+        if rank and _ends_at_gap(steps, rank) and is_sound(steps, rank, fitted):
+            count = _count_reproducible(steps, rank)
             if count > best:
-                best, end = count, max(end, rank + _PATIENCE)
+                best, fitted, end = count, rank, max(end, rank + _PATIENCE)
         if rank == end and _is_promising(steps, rank):
             end += _PATIENCE
         is_spent = rank >= at_least and not noise.is_exceeded(step)
         if is_spent or rank == end or best > max_rank or not noise.freedom(rank):
             break
-    return Choice(best, "split-half", noise.std(steps[best]))
+    return _Verdict(Choice(best, "split-half", noise.std(steps[best])), steps[fitted])
 
 
 def _search(
-    noise: Noise, components: Iterable[RankOne] | None, nonnegative: tuple[int, ...], max_rank: int
-) -> Choice:
+    noise: Noise, deflater: Deflater | None, nonnegative: tuple[int, ...], max_rank: int
+) -> _Verdict:
     tensor, limit = noise.tensor, max(max_rank, DEFAULT_MAX_RANK) + 1
     is_complete = noise.n_seen == tensor.size
-    if components is None:
-        components = components_of(tensor if is_complete else residual_of(tensor, np.empty(0), []))
-    greedy, answer = _deflate(noise, greedy_steps(noise, components), limit)
+    if deflater is None:
+        deflater = Deflater.of(tensor if is_complete else residual_of(tensor, np.empty(0), []))
+    greedy, answer = _deflate(noise, greedy_steps(noise, deflater), limit)
     if answer and is_complete and not nonnegative and _needs_all(noise, answer):
         return _by_noise(noise, answer)
 
@@ -191,28 +249,41 @@ def _search(
         gap = unfolding_gap(tensor, noise.norm)
         at_least = at_least if noise.is_crowded(gap) else max(at_least, gap)
         if at_least >= limit:
-            return Choice(limit, "noise ceiling", noise.std(last))
+            return _Verdict(Choice(limit, "noise ceiling", noise.std(last)), last)
     is_sparse = not is_complete and 0 < noise.n_hiding(0) <= _FEW
     if is_sparse:
         at_least = max(at_least, math.ceil(noise.n_hiding(0)))
     steps = JointSteps(noise, nonnegative, thorough=is_sparse)
-    choice = _search_jointly(steps, lowest, at_least, max_rank)
-    if noise.given_std == 0 and choice.test == "split-half":  # all of it is signal
-        return Choice(limit, "noise ceiling", 0.0)
+    verdict = _search_jointly(steps, lowest, at_least, max_rank)
+    if noise.given_std == 0 and verdict.choice.test == "split-half":  # all of it is signal
+        return _Verdict(Choice(limit, "noise ceiling", 0.0), last)
+    return verdict
+
+
+def _less_loud_rows(
+    noise: Noise, verdict: _Verdict, nonnegative: tuple[int, ...], max_rank: int
+) -> Choice:
+    """Search a matrix again without its loud rows and columns, as long as that lowers the rank."""
+    choice, step = verdict
+    nonnegative = tuple(j for j, mode in enumerate(noise.modes) if mode in nonnegative)
+    while choice.rank and choice.test != "exact" and (rest := without_loud_rows(noise, step)):
+        other, step = _search(rest, None, nonnegative, max_rank)
+        if other.rank >= choice.rank:
+            break
+        noise, choice = rest, other._replace(test="split-half")
     return choice
 
 
 def choose_rank(
     noise: Noise,
     *,
-    components: Iterable[RankOne] | None = None,
+    deflater: Deflater | None = None,
     nonnegative: tuple[int, ...] = (),
     max_rank: int | None = None,
 ) -> Choice:
     """Return the rank of the signal, up to `max_rank`.
 
-    `components` is a deflation of the tensor without end, if the caller has a use for its
-    components. It is read only as far as needed.
+    `deflater` is that of the caller's tensor, if the caller has a use for its components.
     """
     shape, noise_std, max_rank = noise.tensor.shape, noise.given_std, max_rank or DEFAULT_MAX_RANK
     if not noise.norm:
@@ -222,7 +293,10 @@ def choose_rank(
             return Choice(1, "exact", 0.0)
         stands_out = noise.norm > noise_std * noise_ceiling(shape)
         return Choice(int(stands_out), "noise ceiling", noise_std)
-    choice = _search(noise, components, nonnegative, max_rank)
+    verdict = _search(noise, deflater, nonnegative, max_rank)
+    choice = verdict.choice
+    if len(shape) == 2 and noise_std is None:
+        choice = _less_loud_rows(noise, verdict, nonnegative, max_rank)
     if not choice.rank and noise_std is None and noise.freedom(1) < FEWEST_TO_MEASURE:
         raise ValueError(
             f"rank='auto' cannot tell signal from noise in {noise.n_seen} entries: a component "

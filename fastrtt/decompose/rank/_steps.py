@@ -1,39 +1,43 @@
 """Fits of rank 0, 1, 2 and so on: greedy ones, which are cheap, and joint ones."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from itertools import count
 
 import numpy as np
 
 from fastrtt._algebra import contract, frobenius
 from fastrtt._limits import check_fits
 from fastrtt._validation import Array
-from fastrtt.decompose._results import RankOne
 from fastrtt.decompose.cp._fit import fit_rank
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.rank._noise import FAINT, Noise, Step, residual_norm, residual_of
+from fastrtt.decompose.rank_one._api import Deflater
 from fastrtt.decompose.rank_one._api import components as components_of
 
 # A fit of too high a rank can creep on for ever, and the search needs only its error.
 _MAX_ITER = 50
 
 
-def greedy_steps(noise: Noise, components: Iterable[RankOne]) -> Iterator[Step]:
+def greedy_steps(noise: Noise, deflater: Deflater) -> Iterator[Step]:
     """Yield the steps of a deflation. The first whose residual is faint is the last."""
-    weights, factors = np.empty(0), [np.empty((size, 0)) for size in noise.tensor.shape]
     share_left = 1.0  # of the squared norm, from which each component takes its squared weight
-    for component in components:
-        weight = float(component.weight)
-        yield Step(weights, factors, noise.norm * math.sqrt(share_left), weight)
-        vectors = [vector for vector in component.vectors if len(vector) > 1]
-        weights = np.append(weights, weight)
-        factors = [np.column_stack(pair) for pair in zip(factors, vectors, strict=True)]
-        share_left -= (weight / noise.norm) ** 2
+    pieces = [piece for piece in deflater.sizing.pieces if piece.stop - piece.start > 1]
+    for rank in count():
+        fits, rows = deflater.first(rank)
+        weights, columns = fits["weight"], rows.T
+        factors = [columns[piece] for piece in pieces]
+        if len(factors) < deflater.tensor.ndim:  # a mode of size 1 may hold the sign
+            factors[0] = factors[0] * np.copysign(1.0, fits["signed_weight"])
+        if rank:
+            share_left -= (weights.item(-1) / noise.norm) ** 2
         if share_left < FAINT**2:
             left = residual_norm(noise.tensor, weights, factors)
             yield Step(weights, factors, left, left)  # no weight exceeds the norm
             return
+        left = noise.norm * math.sqrt(share_left)
+        yield Step(weights, factors, left, deflater.weight(rank, noise.ceiling_at(rank, left)))
 
 
 def unpack(fit: CP) -> tuple[Array, list[Array]]:
@@ -51,7 +55,7 @@ class JointSteps:
     def __init__(
         self, noise: Noise, nonnegative: Collection[int], *, thorough: bool = False
     ) -> None:
-        check_fits(16 * noise.tensor.size, "the search's copies of the tensor", "a fixed rank")
+        check_fits(24 * noise.tensor.size, "the search's copies of the tensor", "a fixed rank")
         self.noise, self.thorough = noise, thorough
         self.nonnegative = tuple(j for j, mode in enumerate(noise.modes) if mode in nonnegative)
         self.problem = Problem(noise.tensor)

@@ -8,16 +8,132 @@ import math
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 
+from fastrtt._jit import Cube, Vector, Workspace, inner, kernel, tail, take, view, workspace
+from fastrtt._ops.gram import gram
+from fastrtt._ops.lanes import set_all, take_matrix
+from fastrtt._ops.modes import around
+from fastrtt._ops.products import product
+from fastrtt._ops.vectors import dot
 from fastrtt._validation import Array
+from fastrtt.decompose.rank._factors import less_fresh_noise, subtract_rows
+from fastrtt.decompose.rank_one._plan import plan_for
 
 # A statistic this many deviations above its mean rejects white noise: by chance, once in 30,000.
 DEVIATIONS = 4.0
 # The sample of a mode. A slice with twice the variance of the others can pass the ceiling, and
 # 128 of its entries show that.
 _FIBRES, _ENTRIES = 128, 2**14
+_COMPLETE = np.empty((0, 0, 0))
+
+
+class _Sums(NamedTuple):
+    """Sums over a sample x, whose fibres run along its middle mode."""
+
+    squares: float
+    fourth_powers: float
+    neighbours: float  # of x[a, i] x[a, i + 1]
+    rectangles: float  # of x[a, i] x[a, j] x[b, i] x[b, j], over fibres a ≠ b and slices i ≠ j
+
+
+@kernel
+def _sums_of(sample: Cube, by_slice: Vector, work: Workspace) -> _Sums:
+    """Return a sample's sums, and set `by_slice` to the sum of the squares in each slice."""
+    before, length, after = sample.shape
+    values, slab = view(sample, 0, sample.size), length * after
+    squares, work = take(work, sample.size)
+    for i in range(len(values)):
+        squares[i] = values[i] * values[i]
+    ones, work = take_matrix(work, 1, max(before, length, after))
+    set_all(ones, 1.0)
+    by_fibre, work = take(work, before * after)
+    product(view(squares, 0, sample.shape), view(ones, 0, length), by_fibre, work)
+    by_place, work = take(work, slab)
+    product(view(squares, 0, (1, before, slab)), view(ones, 0, before), by_place, work)
+    product(view(by_place, 0, (length, after, 1)), view(ones, 0, after), by_slice, work)
+    neighbours, total, fourth_powers = 0.0, dot(values, values), dot(squares, squares)
+    for a in range(before):
+        neighbours += dot(view(values, a * slab, slab - after), tail(values, a * slab + after))
+    # Either side's Gram matrix has the same norm.
+    shorter = view(values, 0, (1, before, length)) if after == 1 and before < length else sample
+    matrix, work = take_matrix(work, shorter.shape[1], shorter.shape[1])
+    gram(shorter, 1.0, False, matrix, work)
+    products = view(matrix, 0, matrix.size)
+    repeats = dot(by_slice, by_slice) + dot(by_fibre, by_fibre) - fourth_powers
+    return _Sums(total, fourth_powers, neighbours, dot(products, products) - repeats)
+
+
+@inner
+def chi_square_limit(freedom: int) -> float:
+    """Return an upper quantile of chi-square over its freedom, by Wilson and Hilferty's formula.
+
+    Python runs this function too.
+    """
+    variance = 2 / (9 * freedom)
+    return (1 - variance + DEVIATIONS * math.sqrt(variance)) ** 3
+
+
+@inner
+def _are_uneven(squares: Vector, counts: Vector, variance: float) -> bool:
+    """Return whether one slice is too loud, or the variances of all are spread too widely."""
+    slices, loudest, total = 0, 0.0, 0.0
+    for i in range(len(counts)):
+        if counts[i]:
+            # The cube root of a chi-square is close to Gaussian (Wilson and Hilferty).
+            spread = math.sqrt(2 / (9 * counts[i]))
+            score = ((squares[i] / counts[i] / variance) ** (1 / 3) - 1) / spread + spread
+            # A blank slice lifts no component, so none counts for more than 3 deviations under.
+            slices, loudest, total = slices + 1, max(loudest, score), total + max(score, -3.0) ** 2
+    if slices < 2:
+        return False
+    limit = math.sqrt(DEVIATIONS**2 + 2 * math.log(slices))  # each slice is a further chance
+    return loudest > limit or total > slices * chi_square_limit(slices)
+
+
+@kernel
+def _looks_white(sample: Cube, seen: Cube, work: Workspace) -> bool:
+    """Test the fibres along a sample's middle mode. Its entries are near 1 in size, or under.
+
+    `seen` has 1 for each entry and 0 for each gap, where the sample is 0 too, or it is empty.
+    """
+    length = sample.shape[1]
+    fibres = sample.size // length
+    squares, work = take(work, length)
+    counts, work = take(work, length)
+    sums = _sums_of(sample, squares, work)
+    if seen.size:  # the same sums of ones count the terms
+        terms = _sums_of(seen, counts, work)
+    else:
+        set_all(view(counts, 0, (1, length)), float(fibres))
+        size, neighbours = float(sample.size), float(fibres * (length - 1))
+        terms = _Sums(size, size, neighbours, neighbours * length * (fibres - 1))
+    if not sums.squares > 0.0:
+        return True
+    variance = sums.squares / terms.squares
+    kurtosis = sums.fourth_powers / terms.squares / variance**2
+    if kurtosis > 3 + DEVIATIONS * math.sqrt(24 / terms.squares):
+        return False
+    if _are_uneven(squares, counts, variance):
+        return False
+    if abs(sums.neighbours) > DEVIATIONS * math.sqrt(terms.neighbours) * variance:
+        return False
+    # Any other correlation of slices: John's test of sphericity, off the diagonal.
+    side = min(fibres, length)
+    pairs = max(side * (side - 1) // 2, 1)
+    deviations = (chi_square_limit(pairs) - 1) * math.sqrt(pairs / 2)
+    limit = 2 * math.sqrt(terms.rectangles) * deviations * variance**2
+    return not (terms.rectangles > 0.0 and sums.rectangles > limit)
+
+
+def _mirrors(sample: Array, other: Array, length: int) -> bool:
+    """Return whether entries are correlated with the same places of a transpose. Gaps are 0."""
+    products = (sample * other).ravel()
+    # The diagonal is its own mirror image, and any other product may be sampled twice.
+    diagonal = np.vdot(sample, sample) / length
+    return bool(abs(products.sum() - diagonal) > DEVIATIONS * math.sqrt(2 * (products @ products)))
 
 
 @lru_cache(maxsize=64)
@@ -29,136 +145,70 @@ def _places(others: tuple[int, ...], length: int) -> tuple[Array, ...]:
     return np.unravel_index(chosen, others)
 
 
-def _residual_fibres(
-    tensor: Array, weights: Array, factors: Sequence[Array], modes: list[int]
-) -> Array:
-    """Return a row for each sampled fibre, which runs along the last of `modes`."""
-    view = tensor.transpose(modes)
-    places = _places(view.shape[:-1], view.shape[-1])
-    scores = weights
-    for mode, place in zip(modes, places, strict=False):
-        scores = scores * factors[mode][place]
-    return view[places] - scores @ factors[modes[-1]].T
+def _draw(rank: int, length: int) -> Array:
+    return np.random.default_rng(0).standard_normal((rank, length))
 
 
-def _chi_square_limit(freedom: int) -> float:
-    """Return an upper quantile of chi-square over its freedom, by Wilson and Hilferty's formula."""
-    variance = 2 / (9 * freedom)
-    return (1 - variance + DEVIATIONS * math.sqrt(variance)) ** 3
+_draw_small = lru_cache(maxsize=16)(_draw)  # seeding costs as much as a small tensor's tests
 
 
-def _rectangles(matrix: Array) -> float:
-    """Return the sum of x[a, i] x[a, j] x[b, i] x[b, j] over a ≠ b and i ≠ j."""
-    gram = matrix @ matrix.T if len(matrix) < matrix.shape[1] else matrix.T @ matrix
-    squares = matrix * matrix
-    rows, columns = squares.sum(axis=1), squares.sum(axis=0)
-    return float(np.vdot(gram, gram) - rows @ rows - columns @ columns + np.vdot(squares, squares))
+class _Residual:
+    """A tensor less a CP fit, in units of `std`, with the noise that the fit took put back."""
 
-
-class _Sample:
-    """Fibres of the residual, scaled to unit variance, with 0 for a missing entry."""
-
-    def __init__(self, fibres: Array) -> None:
-        self.seen = ~np.isnan(fibres)
-        self.count = max(int(np.count_nonzero(self.seen)), 1)
-        if self.count < fibres.size:
-            fibres = np.where(self.seen, fibres, 0.0)
-        fibres = fibres / (np.abs(fibres).max() or 1.0)  # so that squares cannot overflow
-        self.values = fibres / (math.sqrt(np.vdot(fibres, fibres) / self.count) or 1.0)
-        self.squares = self.values * self.values
-
-    def has_heavy_tails(self) -> bool:
-        kurtosis = np.vdot(self.squares, self.squares) / self.count
-        return bool(kurtosis > 3 + DEVIATIONS * math.sqrt(24 / self.count))
-
-    def has_uneven_slices(self) -> bool:
-        """Return whether one slice is too loud, or the variances of all are spread too widely."""
-        counts = self.seen.sum(axis=0)
-        variances = self.squares.sum(axis=0)[counts > 0] / counts[counts > 0]
-        counts = counts[counts > 0]
-        if len(counts) < 2:
-            return False
-        # The cube root of a chi-square is close to Gaussian (Wilson and Hilferty).
-        spread = np.sqrt(2 / (9 * counts))
-        scores = (np.cbrt(variances) - 1) / spread + spread
-        chances = len(scores)  # each slice is a further chance to pass the limit
-        if scores.max() > math.sqrt(DEVIATIONS**2 + 2 * math.log(chances)):
-            return True
-        # A blank slice lifts no component, so no slice counts for more than 3 deviations under.
-        return bool(np.mean(np.maximum(scores, -3) ** 2) > _chi_square_limit(chances))
-
-    def is_smooth(self) -> bool:
-        """Return whether neighbours along the mode are correlated."""
-        products = self.values[:, 1:] * self.values[:, :-1]
-        return bool(abs(products.sum()) > DEVIATIONS * math.sqrt(np.vdot(products, products)))
-
-    def has_correlated_slices(self) -> bool:
-        """Return whether slices are correlated: John's test of sphericity, off the diagonal."""
-        rows, length = self.values.shape
-        if self.count < self.values.size:
-            n_terms = _rectangles(self.seen.astype(float))
-        else:
-            n_terms = rows * (rows - 1) * length * (length - 1)
-        pairs = max(math.comb(min(rows, length), 2), 1)
-        deviations = (_chi_square_limit(pairs) - 1) * math.sqrt(pairs / 2)
-        return _rectangles(self.values) > 2 * math.sqrt(n_terms) * deviations
-
-    def mirrors(self, other: "_Sample") -> bool:
-        """Return whether these entries are correlated with the same places of a transpose."""
-        products = self.values * other.values
-        # The diagonal is its own mirror image, and any other product may be sampled twice.
-        diagonal = self.count / self.values.shape[1]
-        spread = math.sqrt(2 * np.vdot(products, products))
-        return bool(abs(products.sum() - diagonal) > DEVIATIONS * spread)
-
-
-def _less_fresh_noise(
-    weights: Array, factors: Sequence[Array], std: float
-) -> tuple[Array, Sequence[Array]]:
-    """Return a fit less fresh noise in the directions in which its factors can move.
-
-    A fit takes the noise in those directions with it, which leaves even white noise uneven. The
-    residual of this larger CP tensor is white again, so no test needs a correction.
-    """
-    rng, rank = np.random.default_rng(0), len(weights)
-    grams = [factor.T @ factor for factor in factors]
-    longest = int(np.argmax([len(factor) for factor in factors]))
-    blocks = []
-    for mode, factor in enumerate(factors):
-        values, vectors = np.linalg.eigh(math.prod(grams[:mode] + grams[mode + 1 :]))
-        kept = values > 1e-12 * values[-1]
-        move = rng.standard_normal((len(factor), np.count_nonzero(kept)))
-        if mode != longest:  # moves within the span of the factors would be counted twice
-            basis = np.linalg.qr(factor)[0]
-            move -= basis @ (basis.T @ move)
-        move = move @ (vectors[:, kept] / np.sqrt(values[kept])).T
-        blocks.append(
-            np.hstack([factor, *(move if j == mode else factor for j in range(len(grams)))])
+    def __init__(self, tensor: Array, weights: Array, factors: Sequence[Array], std: float) -> None:
+        self.tensor, self.scale = tensor, 1 / max(std, 1e-300)
+        self.sizing, self.work = plan_for(tensor.shape), workspace()
+        rows, modes = np.concatenate(factors).T.copy(), self.sizing.plan.modes
+        draws = (_draw_small if rows.size <= _ENTRIES else _draw)(*rows.shape)
+        self.rows = np.empty((tensor.ndim * len(rows), rows.shape[1]))
+        less_fresh_noise.unchecked(
+            8, weights * self.scale, rows, modes, draws, self.rows, self.work
         )
-    return np.append(weights, np.full(rank * len(factors), -std)), blocks
+        self.whole = None
+        if tensor.size <= _ENTRIES:  # then every mode's sample is all of it
+            self.whole = np.multiply(tensor, self.scale, dtype=float, order="C")
+            subtract_rows.unchecked(8, self.whole.ravel(), self.rows, modes, self.work)
+
+    def fibres(self, modes: list[int]) -> Array:
+        """Return the sample of the transpose `modes`. The fibres run along its last mode."""
+        if self.whole is not None:
+            return self.whole.transpose(modes)
+        tensor = self.tensor.transpose(modes)
+        places = _places(tensor.shape[:-1], tensor.shape[-1])
+        *others, own = (self.rows[:, self.sizing.pieces[mode]] for mode in modes)
+        scores = math.prod(factor.T[place] for factor, place in zip(others, places, strict=True))
+        return np.multiply(tensor[places], self.scale, dtype=float) - scores @ own
+
+    def sample(self, mode: int) -> Array:
+        """Return a C-ordered sample of three modes, with this mode's fibres along the middle."""
+        length = self.tensor.shape[mode]
+        if self.whole is not None and length * length <= self.whole.size:
+            return around(self.whole, mode)
+        fibres = self.fibres([*range(mode), *range(mode + 1, self.tensor.ndim), mode])
+        return np.ascontiguousarray(fibres.reshape(-1, length, 1))
 
 
-def is_white(tensor: Array, weights: Array, factors: Sequence[Array], std: float) -> bool:
+def is_white(
+    tensor: Array, weights: Array, factors: Sequence[Array], std: float, *, has_gaps: bool
+) -> bool:
     """Return whether the tensor, less a CP fit, passes for independent Gaussians of one variance.
 
-    `std` is the deviation of the noise in the fit's parameters, per unit of norm.
+    `std` is the deviation of the noise in the fit's parameters, per unit of norm. The tensor has at
+    least two modes, and none of size 1.
     """
-    if len(weights):
-        weights, factors = _less_fresh_noise(weights, factors, std)
-    order, samples = tensor.ndim, []
+    residual, order = _Residual(tensor, weights, factors, std), tensor.ndim
     for mode in range(order):
-        modes = [*range(mode), *range(mode + 1, order), mode]
-        sample = _Sample(_residual_fibres(tensor, weights, factors, modes))
-        if sample.has_heavy_tails() or sample.has_uneven_slices():
+        sample, seen = residual.sample(mode), _COMPLETE
+        if has_gaps:
+            sample, seen = np.nan_to_num(sample), 1.0 - np.isnan(sample)
+        if not _looks_white.unchecked(8, sample, seen, residual.work):
             return False
-        if sample.is_smooth() or sample.has_correlated_slices():
-            return False
-        samples.append((modes, sample))
     # Symmetry raises the spectral norm of noise, except in a matrix.
     for first, second in combinations(range(order if order > 2 else 0), 2):
         if tensor.shape[first] == tensor.shape[second]:
-            modes, sample = samples[second]
-            swapped = [{first: second, second: first}.get(mode, mode) for mode in modes]
-            if sample.mirrors(_Sample(_residual_fibres(tensor, weights, factors, swapped))):
+            rest = [mode for mode in range(order) if mode not in (first, second)]
+            pair = [residual.fibres([*rest, *last]) for last in [(first, second), (second, first)]]
+            sample, other = map(np.nan_to_num, pair) if has_gaps else pair
+            if _mirrors(sample, other, tensor.shape[first]):
                 return False
     return True

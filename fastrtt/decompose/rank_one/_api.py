@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import count, islice, tee
+from itertools import count
 from typing import Literal, NoReturn, TypeAlias
 
 import numpy as np
@@ -78,36 +78,70 @@ def _fit_all(tensor: Array, starts: Starts, settings: Settings, rank: int) -> tu
     return found, sizing
 
 
-def _fit_each(tensor: Array, starts: Starts, settings: Settings) -> Iterator[RankOne]:
-    """Yield deflation's components without end."""
-    entries, axes = flatten(tensor)
-    sizing = plan_for(tensor.shape, axes)
-    plan, work = sizing.plan, workspace(sizing.scratch, threads_for(tensor.size))
-    cache, (fits, rows) = np.empty(plan.cache_size), _empty(2, sizing)
-    progress = Progress(0, 1.0, no_knowledge())
-    for index in count():
+class Deflater:
+    """A deflation without end. Each component is found when it is first asked for."""
+
+    def __init__(self, tensor: Array, starts: Starts, settings: Settings) -> None:
+        self.tensor, self.starts, self.settings = tensor, starts, settings
+        self.entries, axes = flatten(tensor)
+        self.sizing = sizing = plan_for(tensor.shape, axes)
+        self.work = workspace(sizing.scratch, threads_for(tensor.size))
+        self.cache, self.found = np.empty(sizing.plan.cache_size), _empty(4, sizing)
+        self.progress = Progress(0, 1.0, no_knowledge())
+        is_plain = not (starts.n_random or settings.textbook or settings.symmetric)
+        self.may_stop_early = starts.spectral and is_plain
+
+    @classmethod
+    def of(cls, tensor: Array) -> "Deflater":
+        """Deflate a checked tensor with the default options."""
+        settings = check_settings(True, "auto", None, 1000, tensor.dtype)
+        return cls(tensor, Starts("spectral", 1, None, tensor.shape), settings)
+
+    def _find_next(self, least: float) -> None:
+        index, (fits, rows) = self.progress.n_found, self.found
         if index == len(fits):
-            fits, rows = np.resize(fits, 2 * index), np.concatenate([rows, rows])
-        found, given = Found(fits[: index + 1], rows[: index + 1]), starts.draw(index, 1)
-        progress = find_components(entries, plan, settings, given, found, cache, progress, work)
-        yield _component(found, index, sizing, tensor, settings.tol)
+            fits, rows = self.found = Found(np.resize(fits, 2 * index), np.vstack([rows, rows]))
+        self.progress = find_components.unchecked(
+            self.entries.itemsize,
+            self.entries,
+            self.sizing.plan,
+            self.settings,
+            self.starts.draw(index, 1),
+            Found(fits[: index + 1], rows[: index + 1]),
+            self.cache,
+            self.progress,
+            least,
+            self.work,
+        )
+        _check_weight(fits.item(index)[0], self.tensor)
+
+    def first(self, count: int) -> Found:
+        """Return the first components."""
+        while self.progress.n_found < count:
+            self._find_next(0.0)
+        return Found(self.found.fits[:count], self.found.vectors[:count])
+
+    def weight(self, index: int, least: float) -> float:
+        """Return a component's weight, which is only rough if it is under `least`."""
+        while self.progress.n_found < index:
+            self._find_next(0.0)
+        if self.progress.n_found == index:
+            self._find_next(float(least) if self.may_stop_early else 0.0)
+        return float(self.found.fits.item(index)[0])
+
+    def __iter__(self) -> Iterator[RankOne]:
+        for index in count():
+            found = self.first(index + 1)
+            yield _component(found, index, self.sizing, self.tensor, self.settings.tol)
 
 
-def _collect(kept: list[RankOne], shape: tuple[int, ...]) -> tuple[Found, Sizing]:
-    """Put components that were found one at a time into arrays."""
-    sizing = plan_for(shape)
-    found = _empty(len(kept), sizing)
-    for index, fit in enumerate(kept):
-        found.fits[index] = fit.weight, fit.weight, fit.n_iter, fit.residual
-        found.vectors[index] = np.concatenate(fit.vectors)
-    return found, sizing
+def _fit_each(tensor: Array, starts: Starts, settings: Settings) -> Iterator[RankOne]:
+    return iter(Deflater(tensor, starts, settings))
 
 
 def components(tensor: ArrayLike) -> Iterator[RankOne]:
     """Yield deflation's components without end, with the default options and no warnings."""
-    tensor = as_tensor(tensor)
-    settings = check_settings(True, "auto", None, 1000, tensor.dtype)
-    return _fit_each(tensor, Starts("spectral", 1, None, tensor.shape), settings)
+    return iter(Deflater.of(as_tensor(tensor)))
 
 
 def best_component(tensor: Array, n_init: int = 1, seed: int = 0) -> RankOne:
@@ -266,8 +300,8 @@ def deflate(
     ----------
     tensor : array_like
     rank : int or "auto"
-        "auto" stops at the first component that white noise could have given. Real noise is often
-        correlated, and then this finds too many.
+        "auto" is the rank of the signal, as for `cp`, and `rank_test` says which test applied.
+        Unless the noise is white and the components are clear, the search copies the tensor.
     symmetric : bool
         As for `rank_one`. All of `factors` are then the same matrix, and one array can be `init`.
     noise_std : float, optional
@@ -317,13 +351,13 @@ def deflate(
         if not size < math.inf:
             _refuse(tensor, "tensor")
         # A component's error must not pass for a further one, so this has float64's tolerance.
-        finer = settings._replace(tol=1e-8) if tol is None else settings
-        searched, kept = tee(_fit_each(tensor, starts, finer))
+        finer = settings._replace(tol=1e-8) if tol is None and tensor.itemsize == 4 else settings
+        deflater = Deflater(tensor, starts, finer)
         noise = Noise.of(tensor, size, 0, noise_std)
-        choice = choose_rank(noise, components=searched, max_rank=max_rank)
+        choice = choose_rank(noise, deflater=deflater, max_rank=max_rank)
         warn_if_cut(choice)
         n_fits, rank_test, noise_std, hit_max_rank = choice
-        found, sizing = _collect(list(islice(kept, n_fits)), tensor.shape)
+        found, sizing = deflater.first(n_fits), deflater.sizing
     else:
         found, sizing = _fit_all(tensor, starts, settings, n_fits)
     weights, residuals = found.fits["weight"], found.fits["residual"].copy()

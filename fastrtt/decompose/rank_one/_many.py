@@ -112,7 +112,7 @@ def fit_many(
         for count in range(1, rank + 1):
             first = Found(found.fits[:count], found.vectors[:count])
             progress = find_components(
-                entries, plan, brief, no_starts, first, cache, progress, work
+                entries, plan, brief, no_starts, first, cache, progress, 0.0, work
             )
             if not first.fits["residual"][-1] <= settings.tol:
                 break
@@ -120,4 +120,4 @@ def fit_many(
             return
     count, scale = _leading_triplets(entries, plan.modes, settings.tol, found)
     progress = Progress(count, scale, no_knowledge())
-    find_components(entries, plan, settings, no_starts, found, cache, progress, work)
+    find_components(entries, plan, settings, no_starts, found, cache, progress, 0.0, work)

@@ -46,6 +46,7 @@ from fastrtt.decompose.rank_one.start._gram_cache import (
     subtract_component,
     working_copy,
 )
+from fastrtt.decompose.rank_one.start._screen import weight_under
 from fastrtt.decompose.rank_one.start._second_look import try_largest_entry, try_other_modes
 from fastrtt.decompose.rank_one.start._spectral import spectral_start
 
@@ -76,6 +77,7 @@ def _from_spectrum(
     tensor: Deflated,
     plan: Plan,
     settings: Settings,
+    least: float,
     cache: Vector,
     known: Knowledge,
     vectors: Vector,
@@ -101,6 +103,10 @@ def _from_spectrum(
     )
     if math.isnan(start.weight):
         return Fit(math.nan, 0, math.nan), known
+    if len(modes) > 2 and start.weight < least:
+        weight, known = weight_under(least, tensor, plan, cache, known, leading, vectors, work)
+        if weight > NOTHING * tensor.floor:
+            return Fit(weight, 0, math.inf), known
     if len(modes) > 2 and settings.textbook:
         _nudge(vectors, modes, settings.tol, work)
     fit = ascend(tensor, plan, settings, vectors, 0, start.stands_out, known.norm_bound, work)
@@ -123,6 +129,7 @@ def _best_of_starts(
     tensor: Deflated,
     plan: Plan,
     settings: Settings,
+    least: float,
     starts: Matrix,
     cache: Vector,
     known: Knowledge,
@@ -143,7 +150,7 @@ def _best_of_starts(
             normalize_each(vectors, plan.modes)
             fit = ascend(tensor, plan, settings, vectors, 0, False, known.norm_bound, work)
         else:
-            fit, known = _from_spectrum(tensor, plan, settings, cache, known, vectors, work)
+            fit, known = _from_spectrum(tensor, plan, settings, least, cache, known, vectors, work)
         if improves(fit, best):
             best = fit
             copy(out, vectors)
@@ -171,12 +178,16 @@ def find_components(
     found: Found,
     cache: Vector,
     progress: Progress,
+    least: float,
     work: Workspace,
 ) -> Progress:
     """Fill the rows of `found` from `progress.n_found` on. It stops at a weight of NaN.
 
     `starts` has a matrix of starts for each of those rows, or one for all. `cache` has the plan's
     `cache_size`, and must be kept with the progress from one call to the next.
+
+    It also stops at a spectral start that comes to rest under the weight `least`, since most of
+    the cost of fitting noise comes after that. Its row gets only that weight, and is not counted.
     """
     vectors, work = take(work, found.vectors.shape[1])
     index, scale, known = progress
@@ -192,7 +203,12 @@ def find_components(
         floor = ROUNDING * scale * found.fits[0].weight if index else 0.0
         tensor = Deflated(entries, plan.modes, first_of(found, index), scale, floor)
         given = starts[min(index - progress.n_found, len(starts) - 1)]
-        fit, known = _best_of_starts(tensor, plan, settings, given, cache, known, vectors, work)
+        fit, known = _best_of_starts(
+            tensor, plan, settings, scale * least, given, cache, known, vectors, work
+        )
+        if least > 0.0 and fit.residual == math.inf:
+            found.fits[index].weight = fit.weight / scale
+            break
         if settings.symmetric and not settings.textbook and not math.isnan(fit.weight):
             stop = Stop(settings.tol, settings.max_iter)
             fit = symmetric_power(tensor, vectors, stop, fit.n_iter, work)
@@ -220,4 +236,5 @@ def deflate_into(
     """Fill `found` as `find_components` does, from its first row. Return the rows filled."""
     cache, work = take(work, plan.cache_size)
     beginning = Progress(0, 1.0, no_knowledge())
-    return find_components(entries, plan, settings, starts, found, cache, beginning, work).n_found
+    end = find_components(entries, plan, settings, starts, found, cache, beginning, 0.0, work)
+    return end.n_found
