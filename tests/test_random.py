@@ -6,7 +6,7 @@ from scipy import stats
 from strategies import threads
 
 from fastrtt.random import _stream, standard_normal
-from fastrtt.random._philox import BATCH, philox
+from fastrtt.random._philox import CHUNK_BYTES, philox
 
 both = pytest.mark.parametrize("dtype", [np.float64, np.float32])
 
@@ -17,7 +17,7 @@ def batch(first, second, position, stream, seed):
 
 
 def block(position, stream, seed):
-    halves = np.empty((2, BATCH), np.uint64)
+    halves = np.empty((2, CHUNK_BYTES // 16), np.uint64)
     batch(*halves, position, stream, seed)
     return halves[:, 0].copy().view(np.uint32)
 

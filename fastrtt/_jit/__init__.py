@@ -17,6 +17,8 @@ from fastrtt._jit._annotations import (
     OutputEntries,
     RealCube,
     RealMatrix,
+    Shorts,
+    Singles,
     Vector,
 )
 from fastrtt._jit._inner import exact, inlined, inner
@@ -53,6 +55,8 @@ __all__ = [
     "OutputEntries",
     "RealCube",
     "RealMatrix",
+    "Shorts",
+    "Singles",
     "Threads",
     "TypingError",
     "Vector",

@@ -25,6 +25,8 @@ Vector: TypeAlias = Annotated[NDArray[np.float64], ArrayOf(np.float64, 1)]
 Matrix: TypeAlias = Annotated[NDArray[np.float64], ArrayOf(np.float64, 2)]
 Cube: TypeAlias = Annotated[NDArray[np.float64], ArrayOf(np.float64, 3)]
 Indices: TypeAlias = Annotated[NDArray[np.int64], ArrayOf(np.int64, 1)]
+Singles: TypeAlias = Annotated[NDArray[np.float32], ArrayOf(np.float32, 1)]
+Shorts: TypeAlias = Annotated[NDArray[np.int16], ArrayOf(np.int16, 1)]
 
 InputVector: TypeAlias = Annotated[NDArray[np.float64], ArrayOf(np.float64, 1, input=True)]
 InputMatrix: TypeAlias = Annotated[NDArray[np.float64], ArrayOf(np.float64, 2, input=True)]

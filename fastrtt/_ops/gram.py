@@ -6,16 +6,16 @@ about 2e-4 of its length.
 """
 
 import math
-from typing import Annotated, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fastrtt._jit import (
-    ArrayOf,
     Entries,
     Matrix,
     RealCube,
+    Shorts,
+    Singles,
     Vector,
     Workspace,
     clear,
@@ -49,13 +49,24 @@ from fastrtt._jit.simd import (
 from fastrtt._ops._sharing import Sum, add_copies, count_parts, own_total, take_sum
 from fastrtt._ops.blocks import L3
 
-Singles: TypeAlias = Annotated[NDArray[np.float32], ArrayOf(np.float32, 1)]
-Shorts: TypeAlias = Annotated[NDArray[np.int16], ArrayOf(np.int16, 1)]
-
 _WIDTH = 512  # columns per tile
 _PITCH = _WIDTH + 2 * LANES  # the padding keeps rows off each other's cache sets
 _SINGLE_LANES = 2 * LANES
 _LENGTH = 32_700.0  # of a rounded row, so that no entry, product or sum can overflow
+_LONG_PRODUCTS = 64  # from this size on, the products alone last long enough to fetch a tile
+
+
+class _Coming(NamedTuple):
+    """The next tile's entries, which are prefetched at an even pace while this one is worked on."""
+
+    entries: Entries  # a run of _WIDTH for each row
+    stride: int  # between the runs, or 0 if they are in the cache already
+    with_products: int  # the runs that are fetched during the products; the rest, while gathering
+
+
+@inlined
+def _place(coming: _Coming, fetched: int) -> int:
+    return fetched // _WIDTH * coming.stride + fetched % _WIDTH
 
 
 @inner
@@ -73,20 +84,15 @@ def _add_products(
     size: int,
     n: int,
     out: Vector,
-    coming: Entries,
-    stride: int,
+    coming: _Coming,
 ) -> None:
-    """out[j, i] += units[j] units[i] Σ_k tile[j, k] tile[i, k], over k < n, at least for i >= j.
-
-    Meanwhile the next tile's entries are prefetched at an even pace: `size` runs of _WIDTH entries,
-    `stride` apart.
-    """
+    """out[j, i] += units[j] units[i] Σ_k tile[j, k] tile[i, k], over k < n, at least for i >= j."""
     pitch = _PITCH * lanes // (2 * LANES)
-    rows, fetched, half = len(units), 0, (size + 1) // 2
+    rows, fetched, half = len(units), 0, (coming.with_products + 1) // 2
     # Four rows meet three at a time, in 16 registers. Integer products need one more with AVX2.
     height = 2 if LANES == 4 and lanes == 16 else 3
     steps = (size + 3) // 4 * (size + 6) // (2 * height) * (_WIDTH // lanes)
-    pace = half * _WIDTH * 256 // steps if stride else 0  # in 256ths of an entry
+    pace = half * _WIDTH * 256 // steps if coming.stride else 0  # in 256ths of an entry
     for i in range(0, size, 4):
         a, four = tail(tile, i * pitch), tail(units, i)
         for j in range(0, min(i + 4, size), height):
@@ -102,8 +108,8 @@ def _add_products(
                 p2, q2, r2 = p2 + e * p, q2 + e * q, r2 + e * r
                 e = load_raw(a, k + 3 * pitch)
                 p3, q3, r3 = p3 + e * p, q3 + e * q, r3 + e * r
-                at = (fetched >> 8) // _WIDTH * stride + (fetched >> 8) % _WIDTH
-                prefetch(coming, (at, at + half * stride))
+                at = _place(coming, fetched >> 8)
+                prefetch(coming.entries, (at, at + half * coming.stride))
                 k, fetched = k + lanes, fetched + pace
             add_sums(tail(out, j * rows + i), units[j], four, (p0, p1, p2, p3))
             add_sums(tail(out, (j + 1) * rows + i), units[j + 1], four, (q0, q1, q2, q3))
@@ -136,9 +142,13 @@ def _round_rows(tile: Singles, shorts: Shorts, units: Vector, n: int) -> float:
 
 
 @inner
-def _gather(tensor: RealCube, start: int, n: int, scale: float, tile: Singles) -> None:
+def _gather(
+    tensor: RealCube, start: int, n: int, scale: float, tile: Singles, coming: _Coming
+) -> None:
     """Fill the tile with n columns of the unfolding, scaled, and zeros up to a whole step."""
     (_, b, c), filled = tensor.shape, 0
+    fetched = coming.with_products * _WIDTH
+    pace = LANES // 2 if coming.stride and coming.with_products < b else 0  # for each register read
     while filled < n:
         slab = (start + filled) // c
         column = start + filled - slab * c
@@ -146,6 +156,9 @@ def _gather(tensor: RealCube, start: int, n: int, scale: float, tile: Singles) -
         if c == 1 and filled + LANES <= n:
             for i in range(0, b, LANES):
                 transpose(tail(tile, i * _PITCH + filled), _PITCH, tail(source, i), b, b - i, scale)
+                for _ in range(LANES // 2):
+                    prefetch(coming.entries, (fetched,))
+                    fetched += 2 * pace
             filled += LANES
             continue
         run = min(c - column, n - filled)
@@ -155,7 +168,8 @@ def _gather(tensor: RealCube, start: int, n: int, scale: float, tile: Singles) -
                 store(
                     tile, i * _PITCH + filled + k, LANES, scale * load(source, i * c + k, run - k)
                 )
-                k += LANES
+                prefetch(coming.entries, (_place(coming, fetched),))
+                k, fetched = k + LANES, fetched + pace
         filled += run
     if n < _WIDTH:
         for i in range(b):
@@ -204,16 +218,17 @@ def _gram_part(
     stride = max(c, _WIDTH) * (tensor.size > L3)
     while start < last:
         n = min(_WIDTH, last - start)
-        _gather(tensor, start, n, scale, tile)
+        slab = (start + n) // c
+        later = tail(tensor, slab * b * c + (start + n - slab * c) * (c >= _WIDTH))
+        coming = _Coming(later, stride, b if b >= _LONG_PRODUCTS else (b + 1) // 2)
+        _gather(tensor, start, n, scale, tile, coming)
         start += n
-        slab = start // c
-        coming = tail(tensor, slab * b * c + (start - slab * c) * (c >= _WIDTH))
         if rough:
             bound = max(bound, _round_rows(tile, shorts, view(units, 0, b), n))
-            _add_products(shorts, 4 * LANES, zeros(np.int32), units, b, n, out, coming, stride)
+            _add_products(shorts, 4 * LANES, zeros(np.int32), units, b, n, out, coming)
         else:
             bound = max(bound, _largest_in_tile(tile, b, n))
-            _add_products(tile, 2 * LANES, zeros(np.float32), units, b, n, out, coming, stride)
+            _add_products(tile, 2 * LANES, zeros(np.float32), units, b, n, out, coming)
     bounds[part] = bound
 
 

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from fastrtt._jit import (
     ArrayOf,
     RealMatrix,
+    Shorts,
+    Singles,
     Vector,
     Workspace,
     clear,
@@ -41,7 +43,6 @@ from fastrtt._jit.simd import (
 )
 from fastrtt._ops._sharing import count_parts
 from fastrtt._ops.blocks import AHEAD, L3, add_times
-from fastrtt._ops.gram import Shorts, Singles
 from fastrtt._ops.reductions import Sizes
 from fastrtt._ops.vectors import add_scaled, scale_into
 

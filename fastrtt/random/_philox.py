@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from fastrtt._jit import (
     ArrayOf,
     OutputEntries,
+    Singles,
     Threads,
     Vector,
     copy,
@@ -30,16 +31,15 @@ from fastrtt._jit import (
     tail,
     view,
 )
-from fastrtt._jit.simd import LANES, Register, lane_numbers, store_raw
+from fastrtt._jit.simd import Register, lane_numbers, store_raw
 
 Words: TypeAlias = Annotated[NDArray[np.uint64], ArrayOf(np.uint64, 1)]
-Singles: TypeAlias = Annotated[NDArray[np.float32], ArrayOf(np.float32, 1)]
 Counter: TypeAlias = tuple[Register, Register, Register, Register]
 
 CHUNK_BYTES = 1024
-BATCH = LANES * LANES // 2  # blocks at a time: the rounds of several registers overlap
 _BLOCKS, _WORDS = CHUNK_BYTES // 16, CHUNK_BYTES // 8  # in a chunk
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
+_HIGH_BASE, _LOW_BASE = np.array([2.0**20, 2.0**-12]).view(np.uint64)
 
 
 class Position(NamedTuple):
@@ -68,8 +68,8 @@ def _five_rounds(counter: Counter, seed: int, index: int) -> Counter:
 
 @inlined
 def philox(first: Words, second: Words, position: int, stream: int, seed: int) -> None:
-    """Write the two 64-bit halves of BATCH blocks, from a position on."""
-    positions, streams = lane_numbers(BATCH) + position, (lane_numbers(BATCH) & 0) + stream
+    """Write the two 64-bit halves of a chunk's blocks, whose rounds overlap, from a position on."""
+    positions, streams = lane_numbers(_BLOCKS) + position, (lane_numbers(_BLOCKS) & 0) + stream
     counter = positions, positions >> 32, streams, streams >> 32
     c0, c1, c2, c3 = _five_rounds(_five_rounds(counter, seed, 0), seed, 5)
     store_raw(first, 0, (c0 & _LOW) ^ (c1 << 32))
@@ -88,7 +88,7 @@ def _horner(x: float, coefficients: tuple[float, ...]) -> float:
 def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
     """Return the Box–Muller transform in one precision, with series of the given lengths.
 
-    It comes in two halves, since short loops overlap their iterations better.
+    It comes in three steps, since short loops overlap their iterations better.
     """
     log_terms = tuple(real(-4 / (2 * i + 1)) for i in range(terms[0]))[::-1]
     sine_terms = tuple(real((-1) ** i / math.factorial(2 * i + 1)) for i in range(terms[1]))[::-1]
@@ -96,14 +96,15 @@ def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
     digits = np.finfo(real).nmant
     root_half, one = (int(real(x).view(whole)) for x in (math.sqrt(0.5), 1.0))
 
-    def find_radius(uniform: float, scale: float) -> float:
+    def reduce(uniform: float) -> tuple[float, float]:
         # uniform = 2^power × m with m in [√½, √2), and log m = 2 artanh((m − 1) / (m + 1)).
         pattern = real(uniform).view(whole)
         power = whole(whole(pattern - root_half) >> digits)
         m = whole(pattern - (power << digits)).view(real)
-        s = (m - real(1)) / (m + real(1))
-        squared = real(np.int32(power)) * real(-2 * math.log(2)) + s * _horner(s * s, log_terms)
-        return scale * math.sqrt(squared)
+        return real(np.int32(power)), (m - real(1)) / (m + real(1))
+
+    def find_radius(power: float, s: float, scale: float) -> float:
+        return scale * math.sqrt(power * real(-2 * math.log(2)) + s * _horner(s * s, log_terms))
 
     def turn(radius: float, bits: int) -> tuple[float, float]:
         # The low bits give an angle within π/4 of the axis, and the top two give the quadrant.
@@ -114,19 +115,22 @@ def _make_transform(real: Any, whole: Any, terms: tuple[int, int, int]) -> Any:
         x = -x if bits < 0 else x
         return (y, x) if whole(bits << 1) < 0 else (x, y)
 
-    return exact(find_radius), exact(turn)
+    return exact(reduce), exact(find_radius), exact(turn)
 
 
-_radius32, _turn32 = _make_transform(np.float32, np.int32, (5, 5, 5))
-_radius64, _turn64 = _make_transform(np.float64, np.int64, (10, 8, 9))
+_reduce32, _radius32, _turn32 = _make_transform(np.float32, np.int32, (5, 5, 5))
+_reduce64, _radius64, _turn64 = _make_transform(np.float64, np.int64, (10, 8, 9))
 
 
 @exact
 def _chunk64(words: Words, out: Vector, scale: float) -> None:
     for i in range(_BLOCKS):
-        high, low = np.uint32(words[i] >> _HALF), np.uint32(words[i] & _LOW)
-        uniform = (high + (low + 0.5) * 2.0**-32) * 2.0**-32
-        out[i] = _radius64(uniform, scale)
+        # Each half fills the last digits of a power of two, since AVX2 cannot convert them.
+        high = np.uint64(words[i] >> _HALF | _HIGH_BASE).view(np.float64) - 2.0**20
+        low = np.uint64(words[i] & _LOW | _LOW_BASE).view(np.float64) - (2.0**-12 - 2.0**-65)
+        out[i], out[_BLOCKS + i] = _reduce64(high + low)
+    for i in range(_BLOCKS):
+        out[i] = _radius64(out[i], out[_BLOCKS + i], scale)
     for i in range(_BLOCKS):
         out[i], out[_BLOCKS + i] = _turn64(out[i], np.int64(words[_BLOCKS + i]))
 
@@ -136,7 +140,9 @@ def _chunk32(words: Words, out: Singles, scale: float) -> None:
     halves, narrow = reinterpret(words, np.uint32), np.float32(scale)
     for i in range(2 * _BLOCKS):
         uniform = (np.float32(halves[i]) + np.float32(0.5)) * np.float32(2.0**-32)
-        out[i] = _radius32(uniform, narrow)
+        out[i], out[2 * _BLOCKS + i] = _reduce32(uniform)
+    for i in range(2 * _BLOCKS):
+        out[i] = _radius32(out[i], out[2 * _BLOCKS + i], narrow)
     for i in range(2 * _BLOCKS):
         out[i], out[2 * _BLOCKS + i] = _turn32(out[i], np.int32(halves[2 * _BLOCKS + i]))
 
@@ -153,9 +159,8 @@ def _fill_part(
     words, spare = stack_array(_WORDS, np.uint64), reinterpret(stack_array(_WORDS, np.uint64), out)
     first, last = share((len(out) + len(spare) - 1) // len(spare), part, parts)
     for chunk in range(first, last):
-        for i in range(0, _BLOCKS, BATCH):
-            position = (start.chunk + chunk) * _BLOCKS + i
-            philox(tail(words, i), tail(words, _BLOCKS + i), position, start.stream, start.seed)
+        position = (start.chunk + chunk) * _BLOCKS
+        philox(words, tail(words, _BLOCKS), position, start.stream, start.seed)
         rest = tail(out, chunk * len(spare))
         transform(words, rest if len(rest) >= len(spare) else spare, scale)
         if len(rest) < len(spare):
