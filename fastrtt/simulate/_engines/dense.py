@@ -6,6 +6,7 @@ from fastrtt._jit import (
     Chunk,
     Entries,
     OutputEntries,
+    Threads,
     Vector,
     Workspace,
     clear,
@@ -15,6 +16,9 @@ from fastrtt._jit import (
     kernel,
     reinterpret,
     run_chunk,
+    run_parts,
+    share,
+    tail,
     take,
     view,
 )
@@ -29,6 +33,7 @@ from fastrtt.simulate._engines.iteration import fit_trial, vector_of
 from fastrtt.simulate._engines.records import OTHER, TENSOR, Components, Model, Outcomes, Rule, Seed
 
 _SLICE = 1 << 26  # entries drawn between two chances for Ctrl-C
+_PIECE = 1 << 11  # and at a time, in whole chunks of the generator
 
 
 class _Noise(NamedTuple):
@@ -38,20 +43,66 @@ class _Noise(NamedTuple):
     stream: Stream
 
 
+class Spike(NamedTuple):
+    """weight × left ⊗ right, to be added to a tensor's entries. Empty vectors stand for none."""
+
+    weight: float
+    left: Vector
+    right: Vector
+
+
+@inner
+def add_spike(entries: OutputEntries, first: int, last: int, spike: Spike) -> None:
+    """Add a spike to the entries from `first` to `last`."""
+    length = len(spike.right)
+    if length == 0:
+        return
+    row, column = divmod(first, length)
+    while first < last:
+        run = view(spike.right, column, min(length - column, last - first))
+        add_scaled(tail(entries, first), spike.weight * spike.left[row], run)
+        first, row, column = first + len(run), row + 1, 0
+
+
+@inner
+def _draw_part(
+    part: int, parts: int, entries: OutputEntries, first: int, start: Position, spike: Spike
+) -> None:
+    """Draw a share of the slice that begins at `first`, and add the spike while it is in cache."""
+    pieces = (min(_SLICE, len(entries) - first) + _PIECE - 1) // _PIECE
+    begin, end = share(pieces, part, parts)
+    for piece in range(begin, end):
+        at = first + piece * _PIECE
+        drawn = view(entries, at, min(_PIECE, len(entries) - at))
+        chunk = start.chunk + at * entries.itemsize // CHUNK_BYTES
+        fill_normals(drawn, Position(start.seed, start.stream, chunk), 1.0, Threads(1, False, 0))
+        add_spike(entries, at, at + len(drawn), spike)
+
+
 @inner
 def draw_noise(
-    seed: Seed, trial: int, size: int, like: Entries, work: Workspace
-) -> tuple[OutputEntries, Workspace]:
-    """Return the standard normal entries of a trial's tensor, in the dtype of `like`."""
+    seed: Seed, trial: int, entries: OutputEntries, spike: Spike, work: Workspace
+) -> None:
+    """Set a trial's tensor to standard normal entries plus a spike."""
+    start = Position(seed.key, seed.first_trial + trial, TENSOR)
+    for first in range(0, len(entries), _SLICE):
+        cost = 8 * min(_SLICE, len(entries) - first)
+        run_parts(
+            _draw_part, (entries, first, start, spike), work.threads.parts, work.threads, cost
+        )
+        count_work(work, cost // 2)
+
+
+@inner
+def no_spike(work: Workspace) -> Spike:
+    return Spike(0.0, view(work.space, 0, 0), view(work.space, 0, 0))
+
+
+@inner
+def take_entries(work: Workspace, size: int, like: Entries) -> tuple[OutputEntries, Workspace]:
+    """Return unset entries in the dtype of `like`, and the rest of the workspace."""
     space, work = take(work, (size * like.itemsize + 7) // 8)
-    entries = view(reinterpret(space, like), 0, size)
-    for first in range(0, size, _SLICE):
-        chunk = TENSOR + first * like.itemsize // CHUNK_BYTES
-        start = Position(seed.key, seed.first_trial + trial, chunk)
-        part = view(entries, first, min(_SLICE, size - first))
-        fill_normals(part, start, 1.0, work.threads)
-        count_work(work, 4 * len(part))
-    return entries, work
+    return view(reinterpret(space, like), 0, size), work
 
 
 @inner
@@ -119,7 +170,8 @@ def _trial(
     modes: Modes,
     like: Entries,
 ) -> None:
-    entries, work = draw_noise(seed, trial, extent(modes, all_of(modes)), like, work)
+    entries, work = take_entries(work, extent(modes, all_of(modes)), like)
+    draw_noise(seed, trial, entries, no_spike(work), work)
     fit, work = empty_components(model.n_fits, modes, work)
     rest, work = take(work, len(entries) // modes[0]["size"])
     held, work = take(work, modes[0]["size"])

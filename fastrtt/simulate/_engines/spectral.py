@@ -8,7 +8,6 @@ from fastrtt._jit import (
     Chunk,
     Cube,
     OutputEntries,
-    Vector,
     Workspace,
     clear,
     copy,
@@ -32,7 +31,14 @@ from fastrtt.decompose.rank_one._plan import Plan
 from fastrtt.decompose.rank_one._solver import deflate_into
 from fastrtt.random._philox import Position
 from fastrtt.random._stream import Stream, normals, open_stream
-from fastrtt.simulate._engines.dense import draw_noise, empty_components
+from fastrtt.simulate._engines.dense import (
+    Spike,
+    add_spike,
+    draw_noise,
+    empty_components,
+    no_spike,
+    take_entries,
+)
 from fastrtt.simulate._engines.iteration import aim, report
 from fastrtt.simulate._engines.records import OTHER, Model, Outcomes, Seed, Status
 
@@ -42,16 +48,15 @@ _LONG_ROW = 64  # a spike is added in rows of at least this length
 
 @inner
 def _symmetric_noise(
-    seed: Seed, trial: int, modes: Modes, like: OutputEntries, work: Workspace
-) -> tuple[OutputEntries, Workspace]:
-    """Return standard noise averaged over all permutations. Only its distinct entries are drawn."""
-    size, count, n_distinct = modes[0]["size"], extent(modes, all_of(modes)), 1
+    seed: Seed, trial: int, modes: Modes, entries: OutputEntries, work: Workspace
+) -> None:
+    """Set standard noise averaged over all permutations. Only its distinct entries are drawn."""
+    size, n_distinct = modes[0]["size"], 1
     for j in range(len(modes)):
         n_distinct = n_distinct * (size + j) // (j + 1)
-    space, work = take(work, (count * like.itemsize + 7) // 8)
-    entries = view(reinterpret(space, like), 0, count)
-    unpack(draw_noise(seed, trial, n_distinct, like, work)[0], size, len(modes), entries)
-    return entries, work
+    distinct, work = take_entries(work, n_distinct, entries)
+    draw_noise(seed, trial, distinct, no_spike(work), work)
+    unpack(distinct, size, len(modes), entries)
 
 
 @inner
@@ -97,30 +102,45 @@ def _turned(
 
 
 @inner
-def _add_rows(
-    part: int, parts: int, entries: OutputEntries, weight: float, left: Vector, right: Vector
-) -> None:
-    first, last = share(len(left), part, parts)
-    for i in range(first, last):
-        add_scaled(view(entries, i * len(right), len(right)), weight * left[i], right)
-
-
-@inner
-def _add_spikes(entries: OutputEntries, model: Model, modes: Modes, work: Workspace) -> None:
-    """Add the spikes to standard noise."""
+def _spike_of(model: Model, index: int, modes: Modes, work: Workspace) -> tuple[Spike, Workspace]:
+    """Return one spike, in units of the noise."""
     every, trailing = all_of(modes), 1 << len(modes) - 1
     while trailing < every - 1 and extent(modes, trailing) < _LONG_ROW:
         trailing |= trailing >> 1
     row, work = empty_components(1, modes, work)
-    for spike in range(len(model.betas)):
-        for mode in range(len(modes)):
-            vector = piece(row.vectors[0], modes, mode)
-            copy(vector, view(model.planted[mode, spike], 0, len(vector)))
-        left, rest = kronecker(row.vectors[0], modes, every ^ trailing, work)
-        right, rest = kronecker(row.vectors[0], modes, trailing, rest)
-        arguments = entries, model.betas[spike] / model.noise_std, left, right
-        run_parts(_add_rows, arguments, work.threads.parts, work.threads, len(entries))
-        count_work(work, len(entries))
+    for mode in range(len(modes)):
+        vector = piece(row.vectors[0], modes, mode)
+        copy(vector, view(model.planted[mode, index], 0, len(vector)))
+    left, work = kronecker(row.vectors[0], modes, every ^ trailing, work)
+    right, work = kronecker(row.vectors[0], modes, trailing, work)
+    return Spike(model.betas[index] / model.noise_std, left, right), work
+
+
+@inner
+def _add_part(part: int, parts: int, entries: OutputEntries, spike: Spike) -> None:
+    first, last = share(len(entries), part, parts)
+    add_spike(entries, first, last, spike)
+
+
+@inner
+def _draw_tensor(
+    seed: Seed,
+    trial: int,
+    model: Model,
+    modes: Modes,
+    symmetric: bool,
+    entries: OutputEntries,
+    work: Workspace,
+) -> None:
+    if symmetric:
+        _symmetric_noise(seed, trial, modes, entries, work)
+    for index in range(len(model.betas)):
+        spike, spare = _spike_of(model, index, modes, work)
+        if index == 0 and not symmetric:
+            draw_noise(seed, trial, entries, spike, spare)
+        else:
+            run_parts(_add_part, (entries, spike), work.threads.parts, work.threads, len(entries))
+            count_work(work, len(entries))
 
 
 @inner
@@ -134,14 +154,11 @@ def _trial(
     settings: Settings,
     like: OutputEntries,
 ) -> None:
-    if settings.symmetric:
-        entries, work = _symmetric_noise(seed, trial, plan.modes, like, work)
-    else:
-        entries, work = draw_noise(seed, trial, extent(plan.modes, all_of(plan.modes)), like, work)
+    entries, work = take_entries(work, extent(plan.modes, all_of(plan.modes)), like)
     stream, work = open_stream(Position(seed.key, seed.first_trial + trial, OTHER), work)
     planted, work = _turned(given.planted, plan.modes, settings.symmetric, stream, work)
     model = Model(given.betas, planted, *given[2:])
-    _add_spikes(entries, model, plan.modes, work)
+    _draw_tensor(seed, trial, model, plan.modes, settings.symmetric, entries, work)
     fit, work = empty_components(model.n_fits, plan.modes, work)
     space, work = take(work, model.n_fits * _FIT_WORDS)
     found = Found(reinterpret(space, FIT), fit.vectors)
