@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice, takewhile, tee
+from operator import mul, sub
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from fastrtt._modes import real_modes
 from fastrtt._validation import Array
 from fastrtt.decompose._results import RankOne
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import components
+from fastrtt.decompose.rank_one._api import best_component, components
 from fastrtt.learn._input import linear_scores
 from fastrtt.learn._moments import Moments, dot, sum_squares
 
@@ -61,7 +62,9 @@ def contrasts(moments: Moments) -> Contrasts:
     n = sum(counts)
     if len(counts) == 2:
         noise = math.sqrt(n / math.prod(counts)) if all(counts) else math.inf
-        rows = (moments.means[1:] - moments.means[:1]) * all(counts)
+        rows = moments.means[1:] - moments.means[:1]
+        if not all(counts):
+            rows[:] = 0
         return Contrasts(rows, [noise], [(counts[0] - counts[1]) / (2 * n)])
     noises = [math.sqrt(1 / count - 1 / n) if 0 < count < n else math.inf for count in counts]
     rows = (moments.means - moments.pooled) * np.isfinite(noises)[:, None]
@@ -86,7 +89,7 @@ class NoiseDraws:
     @cached_property
     def ceiling(self) -> float:
         """The weight that the best component of such noise rarely exceeds."""
-        weights = [next(components(row.reshape(self.shape))).weight for row in self.rows]
+        weights = [best_component(row.reshape(self.shape)).weight for row in self.rows]
         logs = np.log([weight for weight in weights if weight > 0] or [1.0])
         return math.exp(logs.mean() + _ABOVE_DRAWS * logs.std(ddof=len(logs) > 1))
 
@@ -126,39 +129,44 @@ def flat_outer(vectors: Sequence[Array]) -> Array:
     return product
 
 
-def shrunk(weights: Array, shape: tuple[int, ...], noise: float) -> Array:
-    """Return the expected overlap of each fitted component with the signal."""
+def shrunk(weight: float, shape: tuple[int, ...], noise: float) -> float:
+    """Return the expected overlap of a fitted component with the signal."""
     sizes = real_modes(shape)
     unit = noise * math.sqrt(sum(sizes))
-    return np.asarray(theory.shrink(weights / unit, sizes)) * unit
+    return float(theory.shrink(weight / unit, sizes)) * unit
 
 
 def _combine(
     contrast: Array, noise: float, size: int, found: list[RankOne], shrink: bool, open_ended: bool
 ) -> Estimate:
     """Weight the components found. If `open_ended`, signal that they miss is added too."""
-    flat = contrast.reshape(-1)
-    raw = np.array([component.weight for component in found])
-    overlaps = shrunk(raw, contrast.shape, noise) if found else raw
+    flat, raw = contrast.reshape(-1), [float(component.weight) for component in found]
+    overlaps = [shrunk(weight, contrast.shape, noise) for weight in raw]
     remainder, noise_share, all_noise = 0.0, 1.0, size * noise**2
     if open_ended:
-        missed = sum_squares(flat) - all_noise - dot(raw, overlaps)
+        missed = sum_squares(flat) - all_noise - sum(map(mul, raw, overlaps))
         deviation = all_noise * math.sqrt(2 / size)
         if not found or missed > _SIGNIFICANT * deviation:
             # To the components, signal spread over the whole tensor is just more noise.
             noise_share = all_noise / (all_noise + max(missed, deviation))
-            overlaps = shrunk(raw, contrast.shape, noise / math.sqrt(noise_share)) if found else raw
+            louder = noise / math.sqrt(noise_share)
+            overlaps = [shrunk(weight, contrast.shape, louder) for weight in raw]
             remainder = 1 - noise_share if shrink else 1.0
-    kept = raw if not shrink else overlaps if remainder or overlaps.any() else raw * _TOKEN_SHARE
-    kept = kept * (1 - remainder)
-    tensor = flat * remainder
-    for component, weight in zip(found, kept, strict=True):
-        first, *others = component.vectors
-        tensor += flat_outer([first * weight, *others])
+    kept = overlaps if shrink else raw
+    if shrink and not (remainder or any(overlaps)):
+        kept = [weight * _TOKEN_SHARE for weight in raw]
+    kept = [weight * (1 - remainder) for weight in kept]
+    terms = (
+        flat_outer([component.vectors[0] * weight, *component.vectors[1:]])
+        for component, weight in zip(found, kept, strict=True)
+    )
+    tensor = flat * remainder if remainder or not found else next(terms)
+    for term in terms:
+        tensor += term
     # This much of the tensor's inner product with the contrast comes from their shared noise.
-    bias = noise_share * dot(kept, raw - overlaps) + remainder * all_noise
-    gain = dot(tensor, flat) - bias
-    return Estimate(tensor, gain, kept + remainder * raw, found, remainder)
+    bias = noise_share * sum(map(mul, kept, map(sub, raw, overlaps))) + remainder * all_noise
+    weights = np.array([part + remainder * whole for part, whole in zip(kept, raw, strict=True)])
+    return Estimate(tensor, dot(tensor, flat) - bias, weights, found, remainder)
 
 
 def _confirmed(estimate: Estimate, contrast: Array, noise: float, draws: NoiseDraws) -> Estimate:
@@ -194,6 +202,9 @@ def estimates(
         yield from (Estimate(np.zeros(contrast.size), 0.0, np.empty(0), [], 0.0) for _ in ranks)
         return
     size = n_varying or contrast.size
+    if len(ranks) == 1 and ranks[0] == 1:  # the paper's classifier needs no deflation
+        yield _combine(contrast, noise, size, [best_component(contrast)], shrink, open_ended=False)
+        return
     for rank, stream in zip(ranks, tee(components(contrast), len(ranks)), strict=True):
         if rank is None:
             yield _combine(contrast, noise, size, [], shrink=False, open_ended=True)

@@ -102,10 +102,8 @@ def _components(
 ) -> Components:
     """Return the components as they act on samples that are standardised, but not whitened."""
     weights = estimate.weights * unit
-    factors = [
-        np.array([component.vectors[mode] for component in estimate.found]).reshape(-1, size).T
-        for mode, size in enumerate(shape)
-    ]
+    by_mode = zip(*[component.vectors for component in estimate.found], strict=True)
+    factors = [np.array(vectors).T for vectors in by_mode] or [np.empty((p, 0)) for p in shape]
     for mode, whitener in enumerate(whiteners if estimate.found else ()):
         factor = along_modes(factors[mode].T, [whitener]).T
         lengths = np.linalg.norm(factor, axis=0)
@@ -294,7 +292,8 @@ class TensorRidgeClassifier(LinearClassifier):
 
         rows, noises, midpoints = contrasts(scaled)
         n_varying, whiteners = survey.n_varying or width, []
-        variance = float(scaled.squares.sum()) / (moments.divisor * n_varying)
+        total = survey.total if factors is None else float(scaled.squares.sum())
+        variance = total / (moments.divisor * n_varying)
         draws = None
         if sketch and variance and (options.whiten or options.rank == "auto"):
             draws = sketch.draws(moments) if factors is None else sketch.draws(moments) * factors
@@ -313,8 +312,8 @@ class TensorRidgeClassifier(LinearClassifier):
         fits: list[Estimate] = []
         for row, noise in zip(rows, noises, strict=True):
             fits += estimates(
-                (row / level).reshape(shape),
-                noise,
+                row.reshape(shape),
+                noise * level,
                 [options.rank],
                 shrink=options.shrink,
                 max_rank=options.max_rank,
@@ -323,19 +322,19 @@ class TensorRidgeClassifier(LinearClassifier):
             )
         _warn_about(fits)
 
-        weights = np.array([fit.tensor for fit in fits])
+        weights = np.array([fit.tensor for fit in fits]) if fits[1:] else fits[0].tensor[None]
         if whiteners:
             weights = along_modes(weights, whiteners)
-        coef, pooled = weights * (scaled.scale / level), scaled.pooled
+        coef, pooled = weights * (scaled.scale / level**2), scaled.pooled
         intercept = [
-            -dot(row, moments.origin) - dot(weight, pooled) / level - fit.gain * midpoint
+            -dot(row, moments.origin) - (dot(weight, pooled) + fit.gain * midpoint) / level**2
             for row, weight, fit, midpoint in zip(coef, weights, fits, midpoints, strict=True)
         ]
 
         unit = float(moments.scale) / level
         self._set_weights(coef, np.add(intercept, log_priors), *shapes)
         self.classes_: Array = classes
-        self.components_ = [_components(fit, shape, whiteners, unit) for fit in fits]
+        self.components_ = [_components(fit, shape, whiteners, unit / level) for fit in fits]
         self.rank_ = np.array([len(fit.found) for fit in fits])
         self.remainder_ = np.array([fit.remainder for fit in fits])
         self.noise_std_ = 1 / unit if variance else 0.0

@@ -30,18 +30,20 @@ class Survey(NamedTuple):
     n_varying: int
     is_even: bool
     """Whether the entries that vary could all have noise of one variance."""
+    total: float
+    """The sum of all squared residuals."""
 
 
 def survey(moments: Moments) -> Survey:
     """Test the loudest and the quietest entry, by Chernoff's bound on a chi-squared variable."""
     count, least, most, total = _classes.summarise_squares(moments.squares, moments.means)
     if not total:
-        return Survey(count, True)
+        return Survey(count, True, total)
     ratios = least * count / total, most * count / total
     if ratios[0] * _HARMLESS > 1 and ratios[1] < _HARMLESS:
-        return Survey(count, True)
+        return Survey(count, True, total)
     rate = max(ratio - 1 - math.log(ratio) if ratio else math.inf for ratio in ratios)
-    return Survey(count, rate * moments.freedom / 2 < math.log(count / _FALSE_ALARM))
+    return Survey(count, rate * moments.freedom / 2 < math.log(count / _FALSE_ALARM), total)
 
 
 def varying(moments: Moments) -> Array:

@@ -45,22 +45,17 @@ class _Fit(NamedTuple):
     terms: list[Term]
     factors: Array
     unit: float
+    mean: Array
     readout: Array
     """Flat tensors whose inner products with a centred sample are its scores times `unit`."""
     scores: Array
     slopes: Array
     offsets: Array
-
-    def labels(self) -> Array:
-        return _assign(np.einsum("ir,kr->ik", self.scores, self.slopes) + self.offsets)
+    labels: Array
 
 
 def _assign(scores: Array) -> Array:
     return (scores[:, 0] > 0).astype(np.intp) if scores.shape[1] == 1 else scores.argmax(axis=1)
-
-
-def _mean(moments: Moments) -> Array:
-    return moments.origin + moments.means[0] / moments.scale
 
 
 def _centred(batch: Batch, mean: Array, factors: Array, shape: tuple[int, ...]) -> Array:
@@ -75,6 +70,8 @@ def _centred(batch: Batch, mean: Array, factors: Array, shape: tuple[int, ...]) 
 
 
 def _readout(terms: Sequence[Term], factors: Array) -> Array:
+    if len(terms) == 1:
+        return terms[0].pattern[None] * factors
     patterns = np.array([term.pattern for term in terms])
     rows = patterns.copy()
     # Each term was fitted to what the earlier ones left.
@@ -94,16 +91,14 @@ def _inflation(terms: Sequence[Term], count: int, n_varying: int) -> Array:
     A sample pulls the pattern towards its own noise. Without that pull, the weight would be
     the larger root w of w (w − s) = n σ², where s is the shrunk weight.
     """
-    weights = np.array([term.weight for term in terms])
-    variance = 1 - float(weights @ weights) / (max(count - 1, 1) * n_varying)
-    ratios = np.ones(len(terms))
+    variance = 1 - sum(term.weight**2 for term in terms) / (max(count - 1, 1) * n_varying)
+    ratios = [1.0] * len(terms)
     for index, term in enumerate(terms if variance > 0 else ()):
-        sizes = [n_varying] if term.is_free else [each.size for each in term.components.factors]
-        overlap = shrunk(weights[index], (count, *sizes), math.sqrt(variance))
-        ratios[index] = (
-            2 * weights[index] / (overlap + math.sqrt(overlap**2 + 4 * count * variance))
-        )
-    return np.maximum(ratios, 1)
+        sizes = [n_varying] if term.is_free else [len(each) for each in term.components.factors]
+        overlap = shrunk(term.weight, (count, *sizes), math.sqrt(variance))
+        unpulled = (overlap + math.sqrt(overlap**2 + 4 * count * variance)) / 2
+        ratios[index] = max(term.weight / unpulled, 1.0)
+    return np.array(ratios)
 
 
 def _partition(points: Array, weights: Array, n_clusters: int, seed: int) -> tuple[Array, Array]:
@@ -140,7 +135,7 @@ def _terms(stack: Stack, options: _Options, white: bool) -> list[Term]:
 
 def _fit(batch: Batch, moments: Moments, factors: Array, options: _Options, white: bool) -> _Fit:
     """Fit the centred samples times the factors, and cluster their scores."""
-    count, mean = round(moments.counts[0]), _mean(moments)
+    count, mean = round(moments.counts[0]), moments.origin + moments.means[0] / moments.scale
     n_varying = int(np.count_nonzero(factors)) or 1
     variance = dot(moments.squares * factors, factors) / (moments.divisor * n_varying)
     unit = math.sqrt(variance) / float(moments.scale) or 1.0
@@ -152,12 +147,14 @@ def _fit(batch: Batch, moments: Moments, factors: Array, options: _Options, whit
     else:
         scores = np.array([term.scores for term in terms]).T
 
-    weights = np.array([term.weight for term in terms])
-    units = np.full(len(terms), float(weights.max()) / math.sqrt(count) or 1.0)
+    largest = max(term.weight for term in terms)
+    units: float | Array = largest / math.sqrt(count) or 1.0
     if not white:
-        units *= np.maximum(weights / weights.max(), _NOTHING[4]) ** _TEMPERING
+        units *= np.maximum([term.weight / largest for term in terms], _NOTHING[4]) ** _TEMPERING
     slopes, offsets = _partition(scores / units, batch.weights, options.n_clusters, options.seed)
-    return _Fit(terms, factors, unit, readout, scores, slopes / units, offsets)
+    slopes /= units
+    labels = _assign(scores @ slopes.T + offsets)
+    return _Fit(terms, factors, unit, mean, readout, scores, slopes, offsets, labels)
 
 
 class TensorClustering(ClusterMixin, TensorTransformer):
@@ -280,8 +277,8 @@ class TensorClustering(ClusterMixin, TensorTransformer):
             raise ValueError(f"X must have {needs} of positive weight, got {n=}")
         batch = Batch(samples, labels, 1, weights)
         moments = class_moments(batch)
-        # The noise of the centred copy is to be that of this many unweighted samples.
-        batch = batch._replace(weights=weights * (moments.counts[0] / moments.totals[0]))
+        if weights.size:  # the centred copy is to have the noise of this many unweighted samples
+            batch = batch._replace(weights=weights * (moments.counts[0] / moments.totals[0]))
         survey = _scales.survey(moments)
         n_varying = survey.n_varying or 1
 
@@ -293,7 +290,7 @@ class TensorClustering(ClusterMixin, TensorTransformer):
         if is_even or white:
             fit = _fit(batch, moments, (moments.squares > 0).astype(float), options, white)
         if white and not is_even:  # an entry may be loud only because the clusters differ in it
-            clusters = np.where(labels < 0, -1, fit.labels())
+            clusters = np.where(labels < 0, -1, fit.labels)
             within = class_moments(Batch(samples, clusters, options.n_clusters, weights))
             is_even = _scales.survey(within).is_even
         if not is_even:
@@ -310,13 +307,13 @@ class TensorClustering(ClusterMixin, TensorTransformer):
         shapes: tuple[tuple[int, ...], tuple[int, ...]],
     ) -> None:
         """Set every fitted attribute. The shapes are those of a sample, and of one as given."""
-        terms, shape, mean = fit.terms, shapes[0], _mean(moments)
+        terms, shape, mean = fit.terms, shapes[0], fit.mean
         if not all(term.converged for term in terms):
             warn_unconverged("a term stopped short; fewer terms or a lower rank may avoid it", 2)
         slopes = fit.slopes * _inflation(terms, round(moments.counts[0]), n_varying) / fit.unit
         rule = np.einsum("kr,rj->kj", slopes, fit.readout)
         self._set_weights(rule, fit.offsets - np.einsum("kj,j", rule, mean), *shapes)
-        self.labels_, self.embedding_ = fit.labels(), fit.scores * fit.unit
+        self.labels_, self.embedding_ = fit.labels, fit.scores * fit.unit
         self.patterns_ = np.array([term.pattern for term in terms]).reshape(-1, *shape)
         self.rank_ = np.array([0 if t.is_free else len(t.components.weights) for t in terms])
         weights = np.concatenate([t.components.weights * (t.weight * fit.unit) for t in terms])

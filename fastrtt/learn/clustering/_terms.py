@@ -15,10 +15,9 @@ from fastrtt._algebra import contract
 from fastrtt._modes import real_modes
 from fastrtt._validation import Array
 from fastrtt.decompose._block import block_term
-from fastrtt.decompose._options import Starts, check_settings
 from fastrtt.decompose._results import RankOne, add_components
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import _fit_each, components
+from fastrtt.decompose.rank_one._api import best_component, components
 from fastrtt.learn import _passes
 from fastrtt.learn._denoise import DEFAULT_MAX_RANK, flat_outer, standing_out
 from fastrtt.learn._linear import Components
@@ -26,7 +25,6 @@ from fastrtt.learn._moments import sum_squares
 
 # The starts in each further round, and a limit on starts × entries that keeps noise quick to fit.
 _RETRIES, _RETRY_ENTRIES = (8, 32), 2**28
-_MAX_ITER = 1000
 # By item size: what is smaller than this share of the leading weight may be the error of its fit.
 _PRECISION = {8: 1e-5, 4: 1e-3}
 # Signal outside the components counts when it is this many deviations above what noise gives.
@@ -46,16 +44,14 @@ class Term(NamedTuple):
     """The term is scores ⊗ pattern."""
 
     scores: Array
+    weight: float
+    """The norm of the scores."""
     pattern: Array
     """Flat, with norm 1."""
     components: Components
     """They make up the pattern, or if it `is_free`, they are its best rank-one approximation."""
     is_free: bool
     converged: bool
-
-    @property
-    def weight(self) -> float:
-        return math.sqrt(sum_squares(self.scores))
 
     def signed(self) -> "Term":
         """Return the term with a sign that does not depend on the order of the samples."""
@@ -69,7 +65,9 @@ class Term(NamedTuple):
 def _rank_one_term(fit: RankOne) -> Term:
     samples, *vectors = (vector.astype(float, copy=False) for vector in fit.vectors)
     parts = Components(np.ones(1), [vector[:, None] for vector in vectors])
-    return Term(samples * fit.weight, flat_outer(vectors), parts, False, fit.converged)
+    return Term(
+        samples * fit.weight, float(fit.weight), flat_outer(vectors), parts, False, fit.converged
+    )
 
 
 def principal_terms(stack: Stack, count: int) -> Iterator[Term]:
@@ -78,7 +76,7 @@ def principal_terms(stack: Stack, count: int) -> Iterator[Term]:
     for fit in islice(components(stack.tensor.reshape(n, -1)), count):
         term = _rank_one_term(fit)
         if len(shape) > 1:
-            leading = next(components(term.pattern.reshape(shape)))
+            leading = best_component(term.pattern.reshape(shape))
             parts = Components(np.array([leading.weight]), [v[:, None] for v in leading.vectors])
             term = term._replace(components=parts, is_free=True)
         yield term
@@ -88,19 +86,21 @@ def _stands_out(weight: float, stack: Stack, shape: tuple[int, ...]) -> bool:
     return weight > noise_ceiling((stack.n_samples, *shape))
 
 
-def _first_component(stack: Stack, n_init: int | None, seed: int) -> Term:
-    """Fit one component. Near its threshold the spectral start can miss the clusters."""
+def _first_component(stack: Stack, n_init: int | None, seed: int) -> tuple[Term, bool]:
+    """Fit one component, and say whether it stands out from the noise.
+
+    Near its threshold the spectral start can miss the clusters.
+    """
     tensor = stack.tensor
     if n_init is None and tensor.ndim > 2:  # on a matrix, every start finds the same maximum
         rounds = [1, *(starts for starts in _RETRIES if starts * tensor.size <= _RETRY_ENTRIES)]
     else:
         rounds = [n_init or 1]
-    settings = check_settings(True, "auto", None, _MAX_ITER, tensor.dtype)
     for starts in rounds:
-        fit = next(_fit_each(tensor, Starts("spectral", starts, seed, tensor.shape), settings))
-        if not fit.weight or _stands_out(fit.weight, stack, tensor.shape[1:]):
+        fit = best_component(tensor, starts, seed)
+        if (is_clear := _stands_out(fit.weight, stack, tensor.shape[1:])) or not fit.weight:
             break
-    return _rank_one_term(fit)
+    return _rank_one_term(fit), is_clear
 
 
 def _block_term(stack: Stack, start: Term, rank: int, seed: int) -> Term:
@@ -110,7 +110,9 @@ def _block_term(stack: Stack, start: Term, rank: int, seed: int) -> Term:
     add_components(pattern, fit.weights, fit.factors)
     norm = math.sqrt(sum_squares(pattern))
     parts = Components(fit.weights / norm, fit.factors)
-    return Term(fit.sample_vector * norm, pattern.reshape(-1) / norm, parts, False, fit.converged)
+    return Term(
+        fit.sample_vector * norm, norm, pattern.reshape(-1) / norm, parts, False, fit.converged
+    )
 
 
 def _is_better_free(stack: Stack, captured: float, missed: float) -> bool:
@@ -132,7 +134,8 @@ def _grown(stack: Stack, term: Term, seed: int) -> Term | None:
     while True:
         weight, rank = term.weight, len(term.components.weights)
         # The noise of the samples' sum under these scores is fresh, apart from the part fitted.
-        rest = contract(stack.tensor, [term.scores / weight, *[None] * len(shape)]).astype(float)
+        rest = contract(stack.tensor, [term.scores / weight, *[None] * len(shape)])
+        rest = rest.astype(float, copy=False)
         rest -= weight * term.pattern.reshape(shape)
         squares = sum_squares(rest)
         variance = (entries - weight**2 - squares) / max(entries - stack.n_varying, 1)
@@ -151,8 +154,7 @@ def _grown(stack: Stack, term: Term, seed: int) -> Term | None:
 
 def _next_term(stack: Stack, rank: int | None, n_init: int | None, seed: int) -> tuple[Term, bool]:
     """Return the term of this rank, or of the best, and whether it stands out from the noise."""
-    term, shape = _first_component(stack, n_init, seed), stack.tensor.shape[1:]
-    is_clear = _stands_out(term.weight, stack, shape)
+    (term, is_clear), shape = _first_component(stack, n_init, seed), stack.tensor.shape[1:]
     if rank == 1 or len(real_modes(shape)) == 1 or not term.weight:
         return term, is_clear
     if rank:
