@@ -1,115 +1,72 @@
-"""Print the accuracy tables of docs/learning.md: python bench/accuracy.py [--splits N]."""
+"""Print the accuracy tables of docs/learning.md, which also says how to get the wheels.
+
+    python bench/accuracy.py classify --wheels DIR
+    python bench/accuracy.py cluster --wheels DIR
+    python bench/accuracy.py compare --wheels DIR --against CHECKOUT
+
+Without --wheels, only the sets of scikit-learn and TensorLy are run.
+"""
 
 import argparse
 import itertools
+import json
+import os
+import subprocess
+import sys
 import warnings
 
 import numpy as np
-from scipy import ndimage
+from accuracy_tasks import BUILT_IN, DESIGN, KEPT_ASIDE, split, task
 from sklearn.cluster import KMeans
-from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
 from sklearn.metrics import adjusted_rand_score
-from sklearn.model_selection import GridSearchCV, train_test_split
-from tensorly.datasets import load_covid19_serology, load_indian_pines
+from sklearn.model_selection import GridSearchCV, KFold
 
 from fastrtt.learn import TensorClustering, TensorRidgeClassifier, TensorRidgeClassifierCV
 
-TRAINING_SIZES = 40, 60, 80, 100
-MOST_TEST_SAMPLES = MOST_CLUSTERED = 500
-SMALLEST_TEST_FIELD = 8
-RIVALS = {
-    "Ridge": RidgeClassifierCV(alphas=np.logspace(-4, 3, 29)),
-    "Logistic": GridSearchCV(LogisticRegression(max_iter=500), {"C": np.logspace(-1, 4, 6)}, cv=3),
-    "LDA": GridSearchCV(
+MOST_CLUSTERED = 500
+SEARCHED = {
+    "Logistic": (LogisticRegression(max_iter=500), {"C": np.logspace(-1, 4, 6)}),
+    "LDA": (
         LinearDiscriminantAnalysis(solver="lsqr"),
         {"shrinkage": [0.001, 0.01, 0.1, 0.3, 0.6, 0.9]},
-        cv=3,
     ),
 }
-OURS = {
-    "Paper": TensorRidgeClassifier(1, standardize=False),
-    "Plain": TensorRidgeClassifier(),
-    "CV": TensorRidgeClassifierCV(),
-}
-TASKS = [
-    ("Digits", "3 or 8", [3, 8]),
-    ("Digits", "8 or 9", [8, 9]),
-    ("Digits", "all 10", None),
-    ("Pines", "corn or soybean", [2, 11]),
-    ("Pines", "5 corn and soybean classes", [2, 3, 10, 11, 12]),
-    ("Pines", "pasture, trees or woods", [5, 6, 14]),
-    ("Serology", "severe or deceased", ["Severe", "Deceased"]),
-    ("Serology", "moderate or severe", ["Moderate", "Severe"]),
-    ("Serology", "all 5", None),
-]
-CLUSTER_TASKS = [
-    ("Digits", "all 45 pairs", list(itertools.combinations(range(10), 2))),
-    ("Digits", "0, 3 and 4", [[0, 3, 4]]),
-    ("Digits", "4, 7 and 9", [[4, 7, 9]]),
-    ("Digits", "all 10", [None]),
-    ("Pines", "corn, trees, hay and woods", [[2, 6, 8, 14]]),
-    ("Pines", "pasture, trees and woods", [[5, 6, 14]]),
-    ("Serology", "negative and severe", [["Negative", "Severe"]]),
-    ("Serology", "all 5", [None]),
-]
+RIVALS = "Ridge", *SEARCHED
 
 
-def pines_patches():
-    """Return 3 × 3 × 200 patches that do not overlap, and the class and field of their centres."""
-    scene = load_indian_pines()
-    crops, fields = scene.ticks[0], np.zeros((145, 145), int)
-    for crop in np.unique(crops):  # a field is a connected region of one crop
-        regions = ndimage.label(crops == crop)[0]
-        fields[regions > 0] = regions[regions > 0] + fields.max()
-    patches = scene.tensor[:144, :144].reshape(48, 3, 48, 3, 200).swapaxes(1, 2)
-    return patches.reshape(-1, 3, 3, 200), crops[1::3, 1::3].ravel(), fields[1::3, 1::3].ravel()
-
-
-def load():
-    """Return the samples, labels and fields, if any, of each data set."""
-    digits, serology = load_digits(), load_covid19_serology()
-    return {
-        "Digits": (digits.images, digits.target, None),
-        "Pines": pines_patches(),
-        "Serology": (serology.tensor, serology.ticks[0].astype(str), None),
-    }
-
-
-def select(data, classes):
-    wanted = slice(None) if classes is None else np.isin(data[1], classes)
-    return [None if array is None else array[wanted] for array in data]
-
-
-def split(y, fields, seed):
-    """Return training and test rows. A third of each class's fields are held out whole."""
-    rows, size = np.arange(len(y)), TRAINING_SIZES[seed % len(TRAINING_SIZES)]
-    if fields is None:
-        train, test = train_test_split(rows, train_size=size, stratify=y, random_state=seed)
-        return train, test[:MOST_TEST_SAMPLES]
-    rng, test = np.random.default_rng(seed), []
-    for label in np.unique(y):
-        names, sizes = np.unique(fields[y == label], return_counts=True)
-        large = rng.permutation(names[sizes >= SMALLEST_TEST_FIELD])
-        members = np.flatnonzero(np.isin(fields, large[: max(len(large) // 3, 1)]))
-        rows = np.setdiff1d(rows, members)
-        # Fields differ in size, so the test set is drawn in the proportions of the whole scene.
-        test += list(rng.choice(members, round(MOST_TEST_SAMPLES * np.mean(y == label))))
-    train = train_test_split(rows, train_size=size, stratify=y[rows], random_state=seed)[0]
-    return np.sort(train), np.array(test)
-
-
-def accuracies(X, y, fields, seed):
-    """Return the test accuracy in percent of each rival and then of each of ours, on one split."""
-    train, test = split(y, fields, seed)
+def rivals(X, y, train, test):
+    """Return each rival's test accuracy."""
     # A rotation onto the training samples' span loses nothing, and makes the rivals quick.
-    flat = X.reshape(len(X), -1).astype(float)
-    rotation = PCA().fit(flat[train])
-    rotated = rotation.transform(flat) / np.sqrt(rotation.explained_variance_.sum())
-    runs = [(model, rotated) for model in RIVALS.values()] + [(model, X) for model in OURS.values()]
-    return [100 * m.fit(Z[train], y[train]).score(Z[test], y[test]) for m, Z in runs]
+    flat = X.reshape(len(X), -1)
+    rotation = PCA(svd_solver="full").fit(flat[train])
+    unit = np.sqrt(rotation.explained_variance_.sum())
+    seen, new = (rotation.transform(flat[rows]) / unit for rows in (train, test))
+    # With two samples in a class, three folds are too many, and two leave LDA no scatter.
+    has_few = np.unique(y[train], return_counts=True)[1].max() < 3
+    folds = KFold(5) if has_few else 3
+    models = [RidgeClassifierCV(alphas=np.logspace(-4, 3, 29))]
+    models += [GridSearchCV(model, grid, cv=folds) for model, grid in SEARCHED.values()]
+    return [model.fit(seen, y[train]).score(new, y[test]) for model in models]
+
+
+def defaults(X, y, train, test):
+    """Return the test accuracy of the plain classifier and of the cross-validated one."""
+    models = TensorRidgeClassifier(), TensorRidgeClassifierCV()
+    return [model.fit(X[train], y[train]).score(X[test], y[test]) for model in models]
+
+
+def everyone(X, y, train, test):
+    paper = TensorRidgeClassifier(1, standardize=False).fit(X[train], y[train])
+    return [*rivals(X, y, train, test), paper.score(X[test], y[test]), *defaults(X, y, train, test)]
+
+
+def accuracies(contest, data, n_splits):
+    """Return percentages, with a row for each split."""
+    X, y, groups = data
+    return 100 * np.array([contest(X, y, *split(y, groups, seed)) for seed in range(n_splits)])
 
 
 def rand_indices(X, y):
@@ -135,36 +92,95 @@ def print_head(*columns):
     print("|---" + "|--:" * len(columns) + "|")
 
 
-def print_accuracies(name, runs):
-    """Print mean accuracies, and the last column's gain on the best rival with its error."""
-    gains = runs[:, -1] - runs[:, runs[:, : len(RIVALS)].mean(axis=0).argmax()]
-    gain = f"{gains.mean():+.1f} ± {gains.std(ddof=1) / np.sqrt(len(gains)):.1f}"
-    print_row(name, *(f"{mean:.1f}" for mean in runs.mean(axis=0)), gain)
+def print_table(parts, measure, show):
+    """Show each task's measures, and their means in each part and over all."""
+    table = []
+    for part, tasks in parts.items():
+        for source, name, classes in tasks:
+            table.append(measure(source, name, classes))
+            show(f"{source}: {name}", table[-1])
+        show(f"**Mean of {len(tasks)} {part}**", np.mean(table[-len(tasks) :], axis=0))
+    if len(parts) > 1:
+        show(f"**Mean of all {len(table)}**", np.mean(table, axis=0))
+
+
+def gain(differences):
+    return f"{differences.mean():+.2f} ± {differences.std(ddof=1) / np.sqrt(len(differences)):.2f}"
+
+
+def classify(parts, options):
+    def measure(source, _, classes):
+        return accuracies(everyone, task(source, classes, options.wheels), options.splits)
+
+    def show(name, runs):
+        means = runs.mean(axis=0)
+        lead = runs[:, -1] - runs[:, means[: len(RIVALS)].argmax()]
+        print_row(name, *(f"{mean:.1f}" for mean in means), gain(lead))
+
+    print_head(*RIVALS, "Paper", "Plain", "CV", "CV − best rival")
+    print_table(parts, measure, show)
+    X, y, _ = task("Pines", [2, 11])
+    runs = accuracies(everyone, (X, y, None), options.splits)
+    show("Pines: corn or soybean, fields not held out", runs)
+
+
+def cluster(parts, options):
+    def measure(source, _, classes):
+        return rand_indices(*task(source, classes, options.wheels)[:2])
+
+    def show(name, indices):
+        print_row(name, *(f"{index:.2f}" for index in indices))
+
+    print_head("k-means", "PCA, k-means", "Paper", "Default")
+    print_table(parts, measure, show)
+    pairs = [measure("Digits", "", pair) for pair in itertools.combinations(range(10), 2)]
+    show("Digits: all 45 pairs", np.mean(pairs, axis=0))
+
+
+def measure_defaults(parts, options):
+    return {
+        source + name: accuracies(defaults, task(source, classes, options.wheels), options.splits)
+        for source, name, classes in itertools.chain(*parts.values())
+    }
+
+
+def dump(parts, options):
+    print(json.dumps(measure_defaults(parts, options), default=np.ndarray.tolist))
+
+
+def compare(parts, options):
+    """Run the defaults of another checkout in a process of its own, on the same splits."""
+    if not (options.against and os.path.isdir(os.path.join(options.against, "fastrtt"))):
+        raise SystemExit("compare needs --against, with a folder that holds a checkout of fastrtt")
+    command = [sys.executable, __file__, "dump", f"--splits={options.splits}"]
+    command += [f"--wheels={options.wheels}"] if options.wheels else []
+    environment = os.environ | {"PYTHONPATH": options.against}
+    theirs = json.loads(subprocess.check_output(command, env=environment))
+    ours = measure_defaults(parts, options)
+
+    def show(name, runs):
+        means = (f"{mean:.1f}" for mean in runs.mean(axis=0))
+        print_row(name, *means, *map(gain, (runs[:, 2:] - runs[:, :2]).T))
+
+    print_head("Their plain", "Their CV", "Plain", "CV", "Plain's gain", "CV's gain")
+    print_table(parts, lambda s, name, _: np.hstack([theirs[s + name], ours[s + name]]), show)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=16, help="splits for each task")
-    seeds, sets, table = range(parser.parse_args().splits), load(), []
+    tables = {each.__name__: each for each in (classify, cluster, compare, dump)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("table", choices=tables, help="dump is what compare reads")
+    parser.add_argument("--wheels", help="the folder of the wheels that hold the other data sets")
+    parser.add_argument("--against", help="the checkout to compare with")
+    parser.add_argument("--splits", type=int, default=12, help="splits for each task")
+    options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")  # some classes are smaller than a fold
-
-    print_head(*RIVALS, *OURS, "CV − best rival")
-    for source, name, classes in TASKS:
-        table.append(np.array([accuracies(*select(sets[source], classes), s) for s in seeds]))
-        print_accuracies(f"{source}: {name}", table[-1])
-    print_accuracies("Mean", np.mean(table, axis=0))
-    X, y, _ = select(sets["Pines"], [2, 11])
-    runs = np.array([accuracies(X, y, None, seed) for seed in seeds])
-    print_accuracies("Pines: corn or soybean, fields not held out", runs)
-
-    print()
-    print_head("k-means", "PCA, k-means", "Paper", "Default")
-    table = []
-    for source, name, choices in CLUSTER_TASKS:
-        runs = [rand_indices(*select(sets[source], classes)[:2]) for classes in choices]
-        table.append(np.mean(runs, axis=0))
-        print_row(f"{source}: {name}", *(f"{mean:.2f}" for mean in table[-1]))
-    print_row("Mean", *(f"{mean:.2f}" for mean in np.mean(table, axis=0)))
+    parts = {"design tasks": DESIGN, "kept aside": KEPT_ASIDE}
+    if not options.wheels:
+        parts = {"design tasks": [each for each in DESIGN if each[0] in BUILT_IN]}
+    tables[options.table](parts, options)
 
 
 if __name__ == "__main__":

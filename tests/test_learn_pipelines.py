@@ -261,12 +261,12 @@ def test_either_filter_catches_the_warning(monkeypatch, category):
         _denoise, "components", lambda x: (fit._replace(converged=False) for fit in real(x))
     )
     with pytest.warns(category) as caught:
-        TensorRidgeClassifier(1).fit(*two_classes(20))
+        TensorRidgeClassifier(2).fit(*two_classes(20))
     assert caught[0].filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", category)
-        TensorRidgeClassifier(1).fit(*two_classes(20))
+        TensorRidgeClassifier(2).fit(*two_classes(20))
 
 
 def test_many_classes_need_no_array_of_all_scores():

@@ -46,10 +46,15 @@ def is_white(batch: Batch, moments: Moments, n_varying: int, n_directions: int) 
         rows = np.searchsorted(np.cumsum(batch.weights), places * batch.weights.sum())
     else:
         rows = (places * len(batch.X)).astype(np.intp)
-    entries = _chosen(n_varying, max(_PER_SAMPLE * count, _FEWEST_ENTRIES))
     width, scale = len(moments.origin), moments.scale
+    wanted = max(_PER_SAMPLE * count, _FEWEST_ENTRIES)
     if n_varying < width:
-        entries = np.flatnonzero(moments.squares)[entries]
+        varying = np.flatnonzero(moments.squares)
+        entries = varying[_chosen(len(varying), wanted)]
+    else:
+        entries = _chosen(width, wanted)
+    if not entries.size:
+        return True
     samples = batch.X.take(rows[:, None] * width + entries) - moments.origin[entries]
     samples *= scale[entries] if isinstance(scale, np.ndarray) else scale
     samples -= moments.means[0][entries]
