@@ -35,6 +35,8 @@ from fastrtt.theory._components._acceleration import (
     TILT,
     extrapolate,
     has_settled,
+    is_due_to_jump,
+    jump,
     new_iterates,
 )
 from fastrtt.theory._components._records import Limits, Orders, Setting
@@ -244,6 +246,22 @@ def _pass_messages(land: Landscape, at: Position, spare: Matrix) -> None:
 
 
 @inner
+def _swept(problem: tuple[Landscape, Position, float], flat: Vector) -> Vector:
+    """Return these vectors after one sweep. The position is only room to work in."""
+    land, at, rounding = problem
+    copy(tail(at.vectors, 0), flat)
+    _sweep(land, at, _place(land, at), rounding, np.empty((4, at.vectors.shape[1])))
+    return tail(at.vectors, 0).copy()
+
+
+@kernel  # so that it is compiled only if it is needed
+def _jump(land: Landscape, at: Position, rounding: float) -> None:
+    flat = tail(at.vectors, 0).copy()
+    jump(_swept, (land, at, rounding), flat, 0)
+    copy(tail(at.vectors, 0), flat)
+
+
+@inner
 def _climb(land: Landscape, at: Position, spare: Matrix) -> float:
     """Move to the local maximum of F above a position, and return F there."""
     state = tail(at.vectors, 0)
@@ -251,7 +269,10 @@ def _climb(land: Landscape, at: Position, spare: Matrix) -> float:
     scale = _scale(land)
     rounding = 8 * EPS * len(land.noise) * scale
     height = _place(land, at)
-    for _ in range(MAX_CYCLES):
+    for cycle in range(MAX_CYCLES):
+        if is_due_to_jump(cycle, len(state)):
+            _jump(land, at, rounding)
+            height = _place(land, at)
         copy(last.first, state)
         height = _sweep(land, at, height, rounding, spare)
         copy(last.second, state)

@@ -27,10 +27,11 @@ from fastrtt._jit import (
 )
 from fastrtt.theory._components._acceleration import (
     MAX_CYCLES,
-    REACH,
     TILT,
     extrapolate,
     has_settled,
+    is_due_to_jump,
+    jump,
     new_iterates,
 )
 from fastrtt.theory._components._records import Limits, Setting
@@ -38,9 +39,6 @@ from fastrtt.theory._components._records import Limits, Setting
 # A component is lost once it has been unstable for this many cycles on end. One that only passes
 # through such states, on its way from the start, takes a few.
 _PATIENCE = 40
-# Nearly parallel components give the iteration many slow directions, too many for extrapolation.
-# These cycles therefore start with a `_jump`, if the unknowns are few enough for its n³ cost.
-_FIRST_JUMP, _JUMP_EVERY, _LAST_JUMP, _MOST_FOR_JUMPS = 300, 20, 10_000, 700
 
 
 class Model(NamedTuple):
@@ -293,38 +291,18 @@ def _least_stable(model: Model, state: State) -> tuple[int, float]:
 
 
 @inner
-def _swept(model: Model, count: int, flat: Vector) -> Vector:
+def _swept(model: Model, flat: Vector) -> Vector:
     """Return the unknowns after one sweep, or NaN if it fails."""
+    count = len(model.betas) - model.n_lost
     state = _state(model, count, flat.copy())
     if not _sweep(model, state, _new_terms(count, len(model.betas))):
         state.flat[:] = np.nan
     return state.flat
 
 
-@kernel
+@kernel  # so that it is compiled only if it is needed
 def _jump(model: Model, count: int, flat: Vector) -> None:
-    """Skip 2^m sweeps of the linearised iteration, by squaring its Jacobian.
-
-    As m grows this becomes a step of Newton's method, but it stops where the linearisation fails,
-    and it moves away from an unstable fixed point.
-    """
-    transposed = np.empty((len(flat), len(flat)))
-    for i in range(len(flat)):
-        nudge = np.zeros(len(flat))
-        nudge[i] = 1e-6 * (abs(flat[i]) if i < count else 1.0)
-        difference = _swept(model, count, flat + nudge) - _swept(model, count, flat - nudge)
-        copy(transposed[i], difference / (2 * nudge[i]))
-    swept = _swept(model, count, flat)
-    move, power = swept - flat, transposed
-    for _ in range(32):
-        longer = move + move @ power
-        miss = _swept(model, count, flat + longer) - swept - longer @ transposed
-        length = math.sqrt(longer @ longer)
-        if not (length <= REACH and math.sqrt(miss @ miss) <= 0.01 * length + 1e-12):
-            break
-        move, power = longer, power @ power
-    if np.isfinite(move).all():
-        flat += move
+    jump(_swept, model, flat, count)
 
 
 @inner
@@ -334,11 +312,7 @@ def _settle(model: Model, state: State) -> bool:
     terms = _new_terms(count, rank)
     last, unstable = new_iterates(len(state.flat)), 0
     for cycle in range(MAX_CYCLES):
-        if (
-            _FIRST_JUMP <= cycle < _LAST_JUMP
-            and cycle % _JUMP_EVERY == 0
-            and len(state.flat) <= _MOST_FOR_JUMPS
-        ):
+        if is_due_to_jump(cycle, len(state.flat)):
             _jump(model, count, state.flat)
         copy(last.first, state.flat)
         if not _sweep(model, state, terms):
