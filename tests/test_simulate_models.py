@@ -232,6 +232,17 @@ def test_no_strong_spike_is_left_behind(betas, gram, shape, options):
     assert_allclose(medians[found], law.singular_value[found], atol=slack)
 
 
+@pytest.mark.parametrize("rhos", [(0.488, 0.016, 0.513), (0.647, 0.711, 0.679, -0.037)])
+def test_equal_spikes_settle_on_their_flat_maximum(rhos):
+    """Sweeps alone are still far from it at `max_iter`."""
+    arguments = [5, 5], (10**12,) * len(rhos)
+    grams = [[[1, rho], [rho, 1]] for rho in rhos]
+    law = theory.spike(*arguments, correlation=grams, component_axis=0)
+    trial = simulate.spike(*arguments, correlation=grams, init="planted", random_state=0)
+    assert trial.converged.all()
+    assert_allclose(trial.overlaps[0], law.overlaps, atol=1e-3)
+
+
 def test_deflation_from_the_data_takes_the_heaviest_component_first():
     """The second spike is correlated with the first, so less of it is left than of the third."""
     betas, gram = [50, 40, 39], np.array([[1, 0.5, 0], [0.5, 1, 0], [0, 0, 1]])

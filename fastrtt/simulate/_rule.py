@@ -127,4 +127,4 @@ def make_rule(
         # From planted starts, the spikes before a component's own have been taken.
         strongest = strengths[component if planted else 0 :].max()
         hopeless[component] = _fades(float(strongest), ratios, start)
-    return rule._replace(pass_messages=planted)
+    return rule._replace(pass_messages=planted, leaps=planted and len(model.betas) > 1)

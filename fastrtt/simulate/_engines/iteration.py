@@ -36,6 +36,7 @@ from fastrtt._jit import (
 )
 from fastrtt._ops.layout import piece
 from fastrtt._ops.vectors import add_scaled, distance, dot, normalize, scale_into
+from fastrtt.simulate._engines.drift import Trail, advance, follow, new_trail
 from fastrtt.simulate._engines.records import RANDOM, Components, Model, Outcomes, Rule, Status
 
 Noise = TypeVar("Noise")
@@ -210,6 +211,28 @@ def _update_shared(
 
 
 @inner
+def _leap(
+    add_noise: AddNoise[Noise],
+    noise: Noise,
+    rule: Rule,
+    fit: Components,
+    trail: Trail,
+    component: int,
+    length: float,
+    work: Workspace,
+) -> None:
+    """Move a component on by this many of its last steps, in place of a sweep."""
+    fit.weights[component] += length * trail.weight_steps[component]
+    for turn in range(len(fit.modes)):
+        mode = rule.order[turn] if turn < len(rule.order) else turn  # a shared mode comes last
+        # An engine expects a vector to change only after it has given that mode's contraction.
+        unused, rest = take(work, fit.modes[mode]["size"] + 1)
+        clear(unused)
+        add_noise(noise, fit, component, mode, 1.0, unused, rest)
+        advance(trail, fit, component, mode, length)
+
+
+@inner
 def _is_at_chance(model: Model, rule: Rule, fit: Components, component: int) -> bool:
     for spike in range(len(model.betas)):
         for mode in range(len(fit.modes) - model.shared):
@@ -252,7 +275,15 @@ def _iterate(
     caution, strongest = rule.caution, 0.0
     for beta in model.betas:
         strongest = max(strongest, beta)
+    trail, work = new_trail(fit, rule.leaps, work)
+    leap = 0.0
     for sweep in range(1, rule.max_iter + 1):
+        if leap:
+            for a in group:
+                _leap(add_noise, noise, rule, fit, trail, a, leap, work)
+            follow(trail, fit, group)
+            leap = 0.0
+            continue
         move, running, passing = _Move(0.0, 0.0, 0.0, math.inf), 0, 0
         for a in group:
             for mode in rule.order:
@@ -273,6 +304,8 @@ def _iterate(
             running += state.status[a] == Status.UNSETTLED
         if not running:
             return sweep
+        if rule.leaps and sweep < rule.max_iter - _SHORTEST_CLIMB:
+            leap = follow(trail, fit, group)
         if not passing:
             rose = move.rise >= _ENOUGH_RISE * move.stiffness * move.step * move.step
             caution = max(rule.caution, caution * (_RELAX if rose else _TIGHTEN))

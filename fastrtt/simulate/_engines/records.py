@@ -53,6 +53,7 @@ class Rule(NamedTuple):
     pass_messages: bool  # at first, before climbing
     chance: Vector  # for each mode, an alignment that is as good as none
     hopeless: Flags  # for each component: from there it cannot find a spike, and may be given up
+    leaps: bool = False  # whether to skip ahead where the sweeps creep
 
 
 class Components(NamedTuple):
