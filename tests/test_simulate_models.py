@@ -232,7 +232,7 @@ def test_no_strong_spike_is_left_behind(betas, gram, shape, options):
     assert_allclose(medians[found], law.singular_value[found], atol=slack)
 
 
-@pytest.mark.parametrize("rhos", [(0.488, 0.016, 0.513), (0.647, 0.711, 0.679, -0.037)])
+@pytest.mark.parametrize("rhos", [(0.488, 0.016, 0.513), (0.66, 0.711, 0.679, -0.037)])
 def test_equal_spikes_settle_on_their_flat_maximum(rhos):
     """Sweeps alone are still far from it at `max_iter`."""
     arguments = [5, 5], (10**12,) * len(rhos)

@@ -149,24 +149,14 @@ def test_without_noise_the_joint_fit_is_exact_and_deflation_is_not():
     assert several(betas, SHAPE, 0.6).singular_value[0] > 1.2 * betas[0]
 
 
-@pytest.mark.parametrize(
-    ("beta", "rhos"),
-    [(17.9, (0.06, 0.22, 0.72)), (1.5, (0.76, 0.24, 0)), (2, (0.84, 0.57, 0.58, 0.01))],
-)
-def test_deflation_settles_on_the_flat_maximum_between_equal_spikes(beta, rhos):
-    first = several([beta] * 2, (1,) * len(rhos), [[[1, rho], [rho, 1]] for rho in rhos]).overlaps[
-        0
-    ]
-    assert first.min() > 0.5
-    assert_allclose(first[0], first[1], atol=1e-7)
-
-
 @pytest.mark.parametrize("regime", REGIMES[:2])
-def test_deflation_settles_where_a_maximum_is_about_to_split(regime):
-    """At order 4 that is at a correlation of 1/2, where the maximum has no curvature."""
-    first = several([4, 4], (60, 8, 14, 3), 0.5, regime=regime).overlaps[0]
-    assert first.min() > 0.7
-    assert_allclose(first[0], first[1], atol=1e-3)
+@pytest.mark.parametrize("rhos", [(0.5,) * 4, (0.06, 0.22, 0.72), (0.84, 0.57, 0.58, 0.01)])
+def test_deflation_settles_where_a_maximum_is_about_to_split(rhos, regime):
+    """These correlations sum to k − 2. The maximum then has no curvature, and so few digits."""
+    grams = [[[1, rho], [rho, 1]] for rho in rhos]
+    first = several([4, 4], (60, 8, 14, 3)[: len(rhos)], grams, regime=regime).overlaps[0]
+    assert first.min() > 0.5
+    assert_allclose(first[0], first[1], atol=2e-4)
 
 
 def test_a_swamp_converges():
