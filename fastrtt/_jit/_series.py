@@ -26,6 +26,7 @@ from fastrtt._jit._workspace import Workspace, emit_call
 
 ALONE = 1 << 22  # a problem of more entries than this runs alone
 _CHUNK_SECONDS = 0.2
+_FIRST_CHUNK = 1 << 20  # entries; later chunks are sized by the time that the last one took
 _ON_A_THREAD = Threads(1, False, WhenLong.GIVE_UP.value)
 # One scratch array of up to this many entries is kept for the next call, since fresh pages can cost
 # as much as a few trials.
@@ -116,7 +117,7 @@ def run_series(
         return
     workers, start = min(threads, count), 0
     with _scratch(workers * scratch) as space:
-        size = workers
+        size = max(workers, _FIRST_CHUNK // (entries + 2048))
         while start < count:
             began, failed = time.perf_counter(), np.empty(min(size, count - start), bool)
             solve(Chunk(start, failed, workers, space, _ON_A_THREAD), *arguments)

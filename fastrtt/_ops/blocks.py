@@ -17,6 +17,7 @@ Starts = tuple[int, int, int, int]  # where four rows begin
 # Block sizes in entries, for the smallest caches of current processors. They change only speed.
 L1, L2, L3 = 1 << 11, 1 << 15, 1 << 21
 AHEAD = 256  # how far ahead to prefetch in a tensor larger than L3
+_SHORT_ROWS = 32  # that stay in the first cache while each of their columns is summed
 
 
 @inner
@@ -100,6 +101,32 @@ def add_row_sum(block: Entries, stride: int, x: Vector, out: Vector, ahead: int)
             _add_sum(weights, load_rows(rows, starts, j, n - j), out, j, n - j)
     for i in range(4 * quarter, len(x)):
         add_scaled(out, x[i], view(block, i * stride, n))
+
+
+@inner
+def set_short_row_sum(block: Entries, x: Vector, out: Vector, ahead: int) -> None:
+    """out[j] = Σ_i x[i] block[i, j], for rows as long as `out`, which is a few registers.
+
+    Each sum stays in a register while rows go by, since a store would make the next row wait.
+    """
+    n, zero = len(out), zeros(np.float64)
+    starts = 0, n, 2 * n, 3 * n
+    for first in range(0, len(x), _SHORT_ROWS):
+        weights = view(x, first, min(_SHORT_ROWS, len(x) - first))
+        for j in range(0, n, LANES):
+            strip, left, i = tail(block, first * n + j), n - j, 0
+            s0, s1, s2, s3 = load(out, j, left) if first else zero, zero, zero, zero
+            while i + 4 <= len(weights):
+                (a, b, c, d), w = load_rows(strip, starts, i * n, left), view(weights, i, 4)
+                s0, s1, s2, s3 = s0 + w[0] * a, s1 + w[1] * b, s2 + w[2] * c, s3 + w[3] * d
+                if ahead:
+                    prefetch_rows(strip, starts, i * n + ahead)
+                i += 4
+            while i < len(weights):
+                s0 += weights[np.uint64(i)] * load(strip, i * n, left)
+                prefetch(strip, (i * n + ahead,))
+                i += 1
+            store(out, j, left, s0 + s1 + (s2 + s3))
 
 
 @inner

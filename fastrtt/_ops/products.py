@@ -26,6 +26,7 @@ from fastrtt._ops.blocks import (
     add_row_dots,
     add_row_sum,
     prefetch_distance,
+    set_short_row_sum,
     short_round_trip,
     stream_round_trip,
 )
@@ -46,6 +47,12 @@ def _product_part(part: int, parts: int, tensor: RealCube, y: Vector, axis: int,
         return
     if tensor.size > L3 and b * c <= 4 * L1:  # small slabs: prefetch a later one
         ahead = (1 + 2 * AHEAD // (b * c)) * b * c
+    # In a long slab, four far-apart streams gain more than short rows lose.
+    if k1 - k0 == c and c <= (5 if b * c <= 4 * L1 else 2) * LANES:
+        for i in range(i0, i1):
+            slab, row = tail(tensor, (i * b + j0) * c), view(total, i * c, c)
+            set_short_row_sum(slab, view(y, j0, j1 - j0), row, ahead)
+        return
     for i in range(i0, i1):
         k = k0
         while k < k1:
