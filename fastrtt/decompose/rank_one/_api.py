@@ -19,12 +19,12 @@ from fastrtt.decompose._options import Starts, check_settings, warn_unconverged
 from fastrtt.decompose._results import Deflation, RankOne
 from fastrtt.decompose._symmetry import check_symmetric, share_vectors, start_for_each_mode
 from fastrtt.decompose.rank._noise import Noise, estimate_noise
-from fastrtt.decompose.rank_one import _many
 from fastrtt.decompose.rank_one._ascent import Settings
 from fastrtt.decompose.rank_one._batch import Batch, fit_stack
 from fastrtt.decompose.rank_one._found import FIT, Found
 from fastrtt.decompose.rank_one._plan import Sizing, plan_for
 from fastrtt.decompose.rank_one._solver import Progress, deflate_into, find_components
+from fastrtt.decompose.rank_one.matrix import _many
 from fastrtt.decompose.rank_one.start._gram_cache import no_knowledge
 
 Init: TypeAlias = Literal["spectral", "random"] | Sequence[ArrayLike] | Array

@@ -21,6 +21,14 @@ class Accuracy(NamedTuple):
     steps: int
 
 
+class Krylov(NamedTuple):
+    """The vectors of the steps, and the operator in their basis, which is tridiagonal."""
+
+    basis: Matrix
+    alpha: Vector  # its diagonal
+    beta: Vector  # what lies beside that
+
+
 class Ritz(NamedTuple):
     """An approximate eigenvalue."""
 
@@ -67,6 +75,35 @@ def top_pair(alpha: Vector, beta: Vector, value: float, inverse: Vector, out: Ve
     return value
 
 
+@inlined
+def advance(
+    multiply: Callable[[Operator, Vector, int, Vector, Workspace], None],
+    operator: Operator,
+    krylov: Krylov,
+    n: int,
+    x: Vector,
+    work: Workspace,
+) -> None:
+    """Take step n, whose vector is x, and turn x into that of the next step.
+
+    multiply(operator, x, step, out, work) sets `out` to the operator's product with x.
+    """
+    basis, alpha, beta = krylov
+    image, work = take(work, len(x))
+    overlaps, work = take(work, n + 1)
+    copy(basis[n], x)
+    multiply(operator, x, n, image, work)
+    alpha[n] = dot(x, image)
+    add_scaled(image, -alpha[n], x)
+    if n:
+        add_scaled(image, -beta[n - 1], basis[n - 1])
+    clear(overlaps)
+    copy(x, image)
+    known = view(basis, 0, (n + 1, len(x), 1))
+    round_trip(known, image, -1.0, overlaps, overlaps, x, work)  # x −= B Bᵀ x
+    beta[n] = normalize(x, x)
+
+
 @inner
 def lanczos(
     multiply: Callable[[Operator, Vector, int, Vector, Workspace], None],
@@ -78,33 +115,23 @@ def lanczos(
 ) -> Ritz:
     """Turn x into the top eigenvector, and set `weights` to its coordinates in the steps' vectors.
 
-    multiply(operator, x, step, out, work) sets `out` to the operator's product with x. NaN in a
-    product gives a value of NaN.
+    `multiply` is as in `advance`. NaN in a product gives a value of NaN.
     """
     size, limit = len(x), min(accuracy.steps, len(x), len(weights))
     space, work = take(work, limit * (size + 3))
-    image, work = take(work, size)
     basis, small = view(space, 0, (limit, size)), view(space, limit * size, (3, limit))
     alpha, beta, inverse = small[0], small[1], small[2]
     normalize(x, x)
     value, n = 0.0, 0
     while True:
-        copy(basis[n], x)
-        multiply(operator, x, n, image, work)
-        alpha[n] = dot(x, image)
-        add_scaled(image, -alpha[n], x)
+        ritz = view(weights, 0, n + 1)
+        advance(multiply, operator, Krylov(basis, alpha, beta), n, x, work)
         if n:
-            add_scaled(image, -beta[n - 1], basis[n - 1])
             half = 0.5 * (value - alpha[n])
             value += math.sqrt(half * half + beta[n - 1] * beta[n - 1]) - half  # a bound above
         else:
             value = alpha[n]
         n += 1
-        ritz = view(weights, 0, n)
-        clear(ritz)
-        copy(x, image)
-        round_trip(view(basis, 0, (n, size, 1)), image, -1.0, ritz, ritz, x, work)  # x −= B Bᵀ x
-        beta[n - 1] = normalize(x, x)
         value = top_pair(alpha, beta, abs(value), inverse, ritz)
         residual = beta[n - 1] * ritz[n - 1]
         enough = max(accuracy.of_rise * (value - alpha[0]), accuracy.tol * value)

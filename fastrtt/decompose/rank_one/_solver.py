@@ -32,11 +32,11 @@ from fastrtt.decompose.rank_one._found import (
     Stop,
     first_of,
 )
-from fastrtt.decompose.rank_one._matrix import top_triplet
 from fastrtt.decompose.rank_one._plan import Plan
 from fastrtt.decompose.rank_one._signs import copy_with_signs
 from fastrtt.decompose.rank_one._symmetric import symmetric_power
 from fastrtt.decompose.rank_one._trust_region import normalize_each
+from fastrtt.decompose.rank_one.matrix._top import top_triplet
 from fastrtt.decompose.rank_one.start._doubt import CLOSE, Spike, is_settled
 from fastrtt.decompose.rank_one.start._gram_cache import (
     Knowledge,

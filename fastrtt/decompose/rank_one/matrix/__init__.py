@@ -1,0 +1,1 @@
+"""Singular triplets of a matrix: the top one, or many at once."""
