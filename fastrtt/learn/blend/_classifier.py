@@ -35,6 +35,10 @@ def _as_positive(value: Any, name: str) -> float:
     return as_real(value, name, minimum=0, strict=True)
 
 
+def _as_share(value: Any, name: str) -> float:
+    return _input.as_strength(_as_positive(value, name), name)
+
+
 def _as_groups(groups: Any, n_samples: int) -> Array | None:
     """Return the index of each sample's group."""
     if groups is None:
@@ -146,7 +150,7 @@ class TensorRidgeClassifierCV(LinearClassifier):
         whitenings += [(0.0, each, 0.0, False) for each in entrywise]
         if not whitenings:
             raise ValueError("whitens and entry_whitens must not both be empty")
-        smooths = _each(self.smooths, "smooths", _as_positive)
+        smooths = _each(self.smooths, "smooths", _as_share)
         priors = [(0.0, 0.0, each, refit) for each in smooths for refit in (False, True)]
         pairs = [
             *product(dict.fromkeys(whitenings), ranks + penalties),
