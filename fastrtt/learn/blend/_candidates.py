@@ -160,8 +160,10 @@ class _Rotated:
             solution = np.linalg.solve(gram + penalty * np.eye(len(gram)), targets).T
             if self.is_wide:  # Woodbury's identity
                 solution = (means - solution @ self.matrix * factors) / penalty
-            # This gives a fold and the whole set weights of one size, for any penalty.
-            yield solution * (mass + penalty)
+            # Weights grow with the distance between the classes, which few samples overstate, each
+            # fold in its own way. This size, which Ridge regression has, is alike in all of them.
+            distance = float(totals @ (solution * means).sum(axis=1)) / max(len(means) - 1, 1)
+            yield solution * ((mass + penalty) / (1 + distance))
 
     def weights(
         self, factors: Array, ranks: Sequence[int | str | None], alphas: Sequence[float]

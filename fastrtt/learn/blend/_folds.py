@@ -41,6 +41,8 @@ class Folds(NamedTuple):
     """The indices of the training and the scored samples of each fold."""
     novelty: float
     """The share of the samples that are not replicates of others."""
+    is_coarse: bool
+    """Whether a group, or a set of replicates, holds much of a class."""
 
 
 def _distances(points: Array) -> tuple[Array, Array]:
@@ -144,7 +146,7 @@ def _given_splits(cv: Any, batch: Batch, groups: Array | None) -> list[Split]:
     return splits
 
 
-def has_large_group(batch: Batch, groups: Array) -> bool:
+def _has_large_group(batch: Batch, groups: Array) -> bool:
     """Return whether a group of several samples holds much of a class."""
     used = batch.labels >= 0
     labels = batch.labels[used]
@@ -157,12 +159,12 @@ def make_folds(
     cv: Any, batch: Batch, moments: Moments, shape: tuple[int, ...], groups: Array | None
 ) -> Folds:
     """Split the samples as the option `cv` asks."""
-    novelty: float = 1.0
+    novelty, units = 1.0, groups
     if isinstance(cv, str) and cv == "auto":
         is_small = len(batch.X) <= _FEW_SAMPLES and batch.X.size <= _FEW_ENTRIES
         cv = 10 if is_small and max(shape) <= _SHORT_MODE else 5
     if np.isscalar(cv):
-        n_folds, units = as_int(cv, "cv", minimum=2), groups
+        n_folds = as_int(cv, "cv", minimum=2)
         if units is None:
             units = _found_groups(batch, moments)
             used = units[batch.labels >= 0]
@@ -174,4 +176,4 @@ def make_folds(
     held_out = np.concatenate([[-1], *(batch.labels[test] for _, test in splits)])
     train, test = splits[0]
     splits[0] = train, np.append(test, np.flatnonzero(~np.isin(batch.labels, held_out)))
-    return Folds(splits, novelty)
+    return Folds(splits, novelty, units is not None and _has_large_group(batch, units))

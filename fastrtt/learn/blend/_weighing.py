@@ -9,7 +9,7 @@ from fastrtt._validation import Array
 from fastrtt.learn._input import row_slices
 from fastrtt.learn._moments import Batch, Moments, class_moments
 from fastrtt.learn.blend._candidates import Candidate, fit_candidates
-from fastrtt.learn.blend._folds import Folds, Split, has_large_group, make_folds
+from fastrtt.learn.blend._folds import Folds, Split, make_folds
 from fastrtt.learn.blend._judge import Judge, Verdict, softmax
 
 # Candidates are judged in lots, whose held-out scores are at most this many numbers.
@@ -123,14 +123,14 @@ def weigh(task: Task, candidates: Sequence[Candidate], cv: Any, groups: Array | 
     """Return the blend, from the folds that the option `cv` asks for."""
     folds = make_folds(cv, task.batch, task.moments, task.shape, groups)
     starts = np.log([_prior(each) for each in candidates])
-    if groups is None or not has_large_group(task.batch, groups):
+    if not folds.is_coarse:
         return _blend(task, candidates, folds, starts, _RATE)
     # A fold without much of a class is too unlike the whole set to say where its boundaries lie.
     # So folds that ignore the groups place them, and give half of the evidence for the shares.
     judge = _judge(task, folds)
     verdicts = [judge(scores) for scores in _held_out(task, candidates, folds)]
     starts -= _RATE / 2 * judge.evidence * np.array([verdict.loss for verdict in verdicts])
-    ungrouped = make_folds("auto", task.batch, task.moments, task.shape, None)
+    ungrouped = make_folds("auto", task.batch, task.moments, task.shape, np.arange(len(task.batch.X)))
     factors, constants, shares, _ = _blend(task, candidates, ungrouped, starts, _RATE / 2)
     # But it may be no more confident than it was on new groups.
     caution = min(shares @ [verdict.slope for verdict in verdicts] / factors.sum(), 1)
