@@ -256,17 +256,15 @@ def test_a_random_state_object_is_taken():
 
 @pytest.mark.parametrize("category", [exceptions.ConvergenceWarning, fastrtt.ConvergenceWarning])
 def test_either_filter_catches_the_warning(monkeypatch, category):
-    real = _denoise.components
-    monkeypatch.setattr(
-        _denoise, "components", lambda x: (fit._replace(converged=False) for fit in real(x))
-    )
+    real = _denoise.best_component
+    monkeypatch.setattr(_denoise, "best_component", lambda x: real(x)._replace(converged=False))
     with pytest.warns(category) as caught:
-        TensorRidgeClassifier(2).fit(*two_classes(20))
+        TensorRidgeClassifier(1).fit(*two_classes(20))
     assert caught[0].filename == __file__
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         warnings.simplefilter("ignore", category)
-        TensorRidgeClassifier(2).fit(*two_classes(20))
+        TensorRidgeClassifier(1).fit(*two_classes(20))
 
 
 def test_many_classes_need_no_array_of_all_scores():

@@ -4,7 +4,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import islice, takewhile, tee
+from itertools import islice, takewhile
 from operator import mul, sub
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from fastrtt._modes import real_modes
 from fastrtt._validation import Array
 from fastrtt.decompose._results import RankOne
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import best_component, components
+from fastrtt.decompose.rank_one._api import Deflater, best_component
 from fastrtt.learn._input import linear_scores
 from fastrtt.learn._moments import Moments, dot, sum_squares
 
@@ -104,19 +104,16 @@ class NoiseDraws:
         return height > deviation * noise_ceiling(self.shape) or height > self.ceiling
 
 
-def standing_out(
-    stream: Iterator[RankOne], tensor: Array, noise: float, limit: int
-) -> Iterator[RankOne]:
+def standing_out(deflater: Deflater, noise: float, limit: int) -> Iterator[RankOne]:
     """Yield a tensor's leading components that white noise of this deviation would not give."""
+    tensor, stream = deflater.tensor, iter(deflater)
     sizes, left = real_modes(tensor.shape), sum_squares(tensor)
     rounding = 8 * sys.float_info.epsilon * left
     for index in range(min(limit, tensor.size // max(sizes))):
         ceiling = noise * noise_ceiling(sizes, index)
-        if left <= max(ceiling**2, rounding):
+        if left <= max(ceiling**2, rounding) or deflater.weight(index, ceiling) <= ceiling:
             return
         component = next(stream)
-        if component.weight <= ceiling:
-            return
         left -= component.weight**2
         yield component
 
@@ -205,13 +202,14 @@ def estimates(
     if len(ranks) == 1 and ranks[0] == 1:  # the paper's classifier needs no deflation
         yield _combine(contrast, noise, size, [best_component(contrast)], shrink, open_ended=False)
         return
-    for rank, stream in zip(ranks, tee(components(contrast), len(ranks)), strict=True):
+    deflater = Deflater.of(contrast)
+    for rank in ranks:
         if rank is None:
             yield _combine(contrast, noise, size, [], shrink=False, open_ended=True)
         elif isinstance(rank, int):
-            found = list(islice(stream, rank))
+            found = list(islice(deflater, rank))
             yield _combine(contrast, noise, size, found, shrink, open_ended=False)
         else:
-            found = list(standing_out(stream, contrast, noise, max_rank))
+            found = list(standing_out(deflater, noise, max_rank))
             estimate = _combine(contrast, noise, size, found, shrink, open_ended=True)
             yield _confirmed(estimate, contrast, noise, draws) if draws else estimate

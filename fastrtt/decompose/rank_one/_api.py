@@ -135,10 +135,6 @@ class Deflater:
             yield _component(found, index, self.sizing, self.tensor, self.settings.tol)
 
 
-def _fit_each(tensor: Array, starts: Starts, settings: Settings) -> Iterator[RankOne]:
-    return iter(Deflater(tensor, starts, settings))
-
-
 def components(tensor: ArrayLike) -> Iterator[RankOne]:
     """Yield deflation's components without end, with the default options and no warnings."""
     return iter(Deflater.of(as_tensor(tensor)))

@@ -46,9 +46,11 @@ class Judge:
         self.importance = self.weights * (priors / self.held_out)[labels]
         self.own = np.arange(len(labels)), labels
         # Targets just short of certainty keep the slope finite when no sample is misclassified.
-        doubt = 1 / (evidence + 2)
-        self.targets = np.full((len(labels), len(priors)), doubt / len(priors))
-        self.targets[self.own] += 1 - doubt
+        # Each class has as much doubt in all, or a common one's would outweigh a rare one.
+        rarity = np.maximum(priors.min() / priors, 1 / (evidence + 1))
+        doubts = rarity[labels] / (evidence + 2)
+        self.targets = np.repeat(doubts[:, None] / len(priors), len(priors), axis=1)
+        self.targets[self.own] += 1 - doubts
 
     def _gradient(self, log_slope: float, scores: Array) -> float:
         errors = softmax(np.exp(log_slope) * scores + self.log_priors)

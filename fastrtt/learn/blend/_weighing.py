@@ -130,7 +130,9 @@ def weigh(task: Task, candidates: Sequence[Candidate], cv: Any, groups: Array | 
     judge = _judge(task, folds)
     verdicts = [judge(scores) for scores in _held_out(task, candidates, folds)]
     starts -= _RATE / 2 * judge.evidence * np.array([verdict.loss for verdict in verdicts])
-    ungrouped = make_folds("auto", task.batch, task.moments, task.shape, np.arange(len(task.batch.X)))
+    ungrouped = make_folds(
+        "auto", task.batch, task.moments, task.shape, np.arange(len(task.batch.X))
+    )
     factors, constants, shares, _ = _blend(task, candidates, ungrouped, starts, _RATE / 2)
     # But it may be no more confident than it was on new groups.
     caution = min(shares @ [verdict.slope for verdict in verdicts] / factors.sum(), 1)

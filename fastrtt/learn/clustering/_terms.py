@@ -17,7 +17,7 @@ from fastrtt._validation import Array
 from fastrtt.decompose._block import block_term
 from fastrtt.decompose._results import RankOne, add_components
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import best_component, components
+from fastrtt.decompose.rank_one._api import Deflater, best_component, components
 from fastrtt.learn import _passes
 from fastrtt.learn._denoise import DEFAULT_MAX_RANK, flat_outer, standing_out
 from fastrtt.learn._linear import Components
@@ -141,7 +141,7 @@ def _grown(stack: Stack, term: Term, seed: int) -> Term | None:
         variance = (entries - weight**2 - squares) / max(entries - stack.n_varying, 1)
         variance = max(variance, (weight * _PRECISION[stack.tensor.itemsize]) ** 2)
         room = DEFAULT_MAX_RANK - rank
-        further = next(standing_out(components(rest), rest, math.sqrt(variance), room), None)
+        further = next(standing_out(Deflater.of(rest), math.sqrt(variance), room), None)
         missed = squares / variance - stack.n_varying
         if missed > _SIGNIFICANT * math.sqrt(2 * stack.n_varying):
             reachable = min(room * further.weight**2 / variance, missed) if further else 0.0
