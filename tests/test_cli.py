@@ -163,7 +163,7 @@ class Trap:
         ("decompose missing.npy", "No such file"),
         ("decompose cut.npy", "not a whole"),
         ("decompose cut.npz", "not a whole"),
-        ("decompose empty.npy", "not a .npy"),
+        ("decompose empty.npy", "is empty"),
         ("decompose pickle.npy", "not a .npy"),
         ("decompose t.csv", "numpy.save"),
         ("decompose objects.npy", "not a whole"),

@@ -55,6 +55,12 @@ def test_the_evidence_is_drawn():
     assert_array_equal([error, gap, halves], [table.relative_error, table.gap, table.split_half])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("value", [0, 1])
+def test_the_evidence_is_drawn_when_nothing_is_left(value):
+    assert len(drawn(compare_ranks(np.full((4, 5, 6), value), 3)).axes) == 6
+
+
 def test_only_a_plot_needs_matplotlib():
     program = (
         "import sys; sys.modules['matplotlib'] = None; import fastrtt;"

@@ -158,6 +158,13 @@ def test_a_loud_row_is_noise_but_rows_with_a_common_pattern_are_not(fit):
     assert len(fit(noise * (1 + 9 * in_rows), "auto", noise_std=1).weights) == 2
 
 
+@pytest.mark.parametrize("noise", ["white", "Student t₃", "smoothed along mode 1"])
+@pytest.mark.parametrize("rank", [0, 2])
+def test_centring_does_not_make_noise_exact(noise, rank):
+    matrix = make(rng(), (30, 50), rank, noise)
+    assert len(deflate(matrix - matrix.mean(axis=0), "auto").weights) == rank
+
+
 def test_the_correlated_ceiling_is_that_of_white_noise_in_a_subspace():
     core = rng().standard_normal((30, 30, 30))
     embedded = np.pad(core, [(0, 20), (0, 0), (0, 45)])

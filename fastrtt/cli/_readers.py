@@ -199,6 +199,8 @@ def _format_of(path: Path) -> tuple[str, _Lister]:
     with path.open("rb") as file:
         start = file.read(6)
     suffix = path.suffix.lower()
+    if not start:
+        raise ValueError(f"{path} is empty")
     if start == b"\x93NUMPY":
         return ".npy", _list_npy
     if start.startswith(b"PK"):

@@ -144,6 +144,11 @@ def plot_factors(
     return figure
 
 
+def _for_log_axis(ratios: Array) -> Array:
+    """Leave out ratios of 0 or infinity, which come once a fit leaves nothing."""
+    return np.where((ratios > 0) & (ratios < math.inf), ratios, math.nan)
+
+
 def _minor_label(ax: "Axes", value: float, _: int) -> str:
     """Label the 2s and 5s of a logarithmic axis of few decades, and all ticks of a short one."""
     low, high = ax.get_ylim()
@@ -160,11 +165,11 @@ def plot_ranks(
 
     columns = {
         "relative error": table.relative_error,
-        "gap to the next component": table.gap,
+        "gap to the next component": _for_log_axis(table.gap),
         "split-half agreement": table.split_half,
         "core consistency (%)": np.maximum(table.core_consistency, 0),
         "interaction (lower is better)": table.interaction,
-        "over the correlated ceiling": table.over_correlated,
+        "over the correlated ceiling": _for_log_axis(table.over_correlated),
     }
     for ax, (name, values) in zip(axes, columns.items(), strict=True):
         ax.axvline(table.rank, color="C1", alpha=0.25, linewidth=10, label="automatic rank")

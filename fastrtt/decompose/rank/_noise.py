@@ -127,6 +127,18 @@ class Noise(NamedTuple):
         """
         return rank > 2 * FOLLOWING and 2 * self.freedom(rank) < self.n_seen
 
+    def can_be_exact(self, rank: int) -> bool:
+        """Return whether it means anything that a fit of this rank leaves nothing.
+
+        Any tensor can be fitted with enough parameters. And a matrix of noise falls a few short of
+        full rank once it is centred, detrended or filtered.
+        """
+        if self.given_std is not None:
+            return True
+        shape = self.tensor.shape
+        is_nearly_full = len(shape) == 2 and rank > 2 * FOLLOWING and rank + FOLLOWING >= min(shape)
+        return self.freedom(rank) > 0 and not is_nearly_full
+
     def std(self, step: Step) -> float:
         if self.given_std is not None:
             return self.given_std
@@ -159,8 +171,8 @@ class Noise(NamedTuple):
     def explains(self, step: Step) -> bool:
         """Return whether the residual is white noise and nothing more, or nothing at all."""
         freedom = self.freedom(step.rank)
-        if self.is_absent(step):  # which any tensor can be made, with enough parameters
-            return freedom > 0 or self.given_std is not None
+        if self.is_absent(step):
+            return self.can_be_exact(step.rank)
         if not freedom or not step.next_weight <= self.ceiling(step) < math.inf:
             return False
         if self.given_std is None and step.rank and freedom < FEWEST_TO_MEASURE:

@@ -240,7 +240,11 @@ def _search(
     last, lowest = greedy[-1], 0
     weights = [step.next_weight for step in greedy if not noise.is_crowded(step.rank - FOLLOWING)]
     at_least = answer.rank if answer else last_gap(weights)
-    if last.left < FAINT * noise.norm and noise.freedom(last.rank):
+    if (
+        last.left < FAINT * noise.norm
+        and noise.freedom(last.rank)
+        and noise.can_be_exact(last.rank)
+    ):
         at_least = last.rank
         lowest = last.rank if is_complete and tensor.ndim == 2 else 0
     elif not is_complete and tensor.ndim == 2 and last.rank < limit:

@@ -14,7 +14,7 @@ import numpy as np
 
 from fastrtt._jit import Cube, Vector, Workspace, inner, kernel, tail, take, view, workspace
 from fastrtt._ops.gram import gram
-from fastrtt._ops.lanes import set_all, take_matrix
+from fastrtt._ops.lanes import take_matrix
 from fastrtt._ops.modes import around
 from fastrtt._ops.products import product
 from fastrtt._ops.vectors import dot
@@ -47,8 +47,8 @@ def _sums_of(sample: Cube, by_slice: Vector, work: Workspace) -> _Sums:
     squares, work = take(work, sample.size)
     for i in range(len(values)):
         squares[i] = values[i] * values[i]
-    ones, work = take_matrix(work, 1, max(before, length, after))
-    set_all(ones, 1.0)
+    ones, work = take(work, max(before, length, after))
+    ones[:] = 1.0
     by_fibre, work = take(work, before * after)
     product(view(squares, 0, sample.shape), view(ones, 0, length), by_fibre, work)
     by_place, work = take(work, slab)
@@ -107,7 +107,7 @@ def _looks_white(sample: Cube, seen: Cube, work: Workspace) -> bool:
     if seen.size:  # the same sums of ones count the terms
         terms = _sums_of(seen, counts, work)
     else:
-        set_all(view(counts, 0, (1, length)), float(fibres))
+        counts[:] = fibres
         size, neighbours = float(sample.size), float(fibres * (length - 1))
         terms = _Sums(size, size, neighbours, neighbours * length * (fibres - 1))
     if not sums.squares > 0.0:
