@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fastrtt._jit import threads_for
-from fastrtt.learn import _passes, _scales, _sketch, _whiten
+from fastrtt.learn import _classes, _passes, _scales, _sketch, _whiten
 from fastrtt.learn._input import UNWEIGHTED, encode_labels
 from fastrtt.learn._moments import Batch, class_moments, extent, merge
 from fastrtt.learn.clustering._split import split_point
@@ -146,3 +146,11 @@ def test_split_point_is_the_bayes_boundary(share):
     cut = split_point((values - values.mean()) / values.std(), UNWEIGHTED)
     expected = gap / 2 + np.log((1 - share) / share) / gap
     assert cut * values.std() + values.mean() == pytest.approx(expected, abs=0.03)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (7, 7), (19, 40), (40, 19)])
+def test_the_bound_on_a_norm_is_sharp(shape):
+    matrix = np.random.default_rng(0).standard_normal(shape)
+    norm = np.linalg.norm(matrix, 2)
+    assert _classes.is_norm_under(matrix, norm * (1 + 1e-9))
+    assert not _classes.is_norm_under(matrix, norm * (1 - 1e-9))

@@ -14,6 +14,7 @@ from fastrtt._jit import (
     inner,
     kernel,
     tail,
+    view,
 )
 from fastrtt._ops.vectors import add_scaled, dot
 
@@ -129,6 +130,26 @@ def average(rows: InputMatrix, weights: InputVector) -> Vector:
     for k in range(len(rows)):
         add_scaled(mean, weights[k] / total, rows[k])
     return mean
+
+
+@kernel
+def is_norm_under(matrix: InputMatrix, limit: float) -> bool:
+    """Return whether every singular value is under the limit.
+
+    That is so if limit² I − M Mᵀ has a Cholesky factor. For few rows, this is quicker than finding
+    the largest, which in noise has close rivals.
+    """
+    lower = np.empty((len(matrix), len(matrix)))
+    for i in range(len(matrix)):
+        for j in range(i + 1):
+            left = -dot(matrix[i], matrix[j]) - dot(view(lower[i], 0, j), view(lower[j], 0, j))
+            if j < i:
+                lower[i, j] = left / lower[j, j]
+            elif left + limit * limit > 0:
+                lower[i, i] = math.sqrt(left + limit * limit)
+            else:
+                return False
+    return True
 
 
 @kernel

@@ -14,8 +14,9 @@ from fastrtt.learn._moments import Batch, Moments
 Split = tuple[Array, Array]
 
 # Up to these sizes twice the folds cost little, and a fold's loss of samples matters most.
-# Each fold diagonalises each mode, which in a long one outlasts all else.
-_FEW_SAMPLES, _FEW_ENTRIES, _SHORT_MODE = 200, 200_000, 128
+# Each fold also diagonalises each mode, at about the cost of this many entries for each of its
+# covariance. In a long mode that outlasts all else.
+_FEW_SAMPLES, _FEW_ENTRIES, _PER_COVARIANCE, _SHORT_MODE = 200, 100_000, 3, 128
 # Further folds add little once this many samples have been held out.
 _ENOUGH_HELD_OUT = 2000
 # The search for replicates takes time as the square of a class's size, so it compares runs of at
@@ -161,7 +162,8 @@ def make_folds(
     """Split the samples as the option `cv` asks."""
     novelty, units = 1.0, groups
     if isinstance(cv, str) and cv == "auto":
-        is_small = len(batch.X) <= _FEW_SAMPLES and batch.X.size <= _FEW_ENTRIES
+        work = batch.X.size + _PER_COVARIANCE * sum(size * size for size in shape)
+        is_small = len(batch.X) <= _FEW_SAMPLES and work <= _FEW_ENTRIES
         cv = 10 if is_small and max(shape) <= _SHORT_MODE else 5
     if np.isscalar(cv):
         n_folds = as_int(cv, "cv", minimum=2)

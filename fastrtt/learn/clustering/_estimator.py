@@ -157,6 +157,20 @@ def _fit(batch: Batch, moments: Moments, factors: Array, options: _Options, whit
     return _Fit(terms, factors, unit, mean, readout, scores, slopes, offsets, labels)
 
 
+def _is_even_within(fit: _Fit, batch: Batch, moments: Moments) -> bool:
+    """Return whether the entries could all have one variance within the clusters."""
+    if len(fit.terms) == 1 and not batch.weights.size:
+        # The term nearly gives the clusters' means, which mostly spares a pass over the samples.
+        sums = np.bincount(fit.labels, fit.scores[:, 0]) * (fit.unit * moments.scale)
+        between = sums @ (sums / np.maximum(np.bincount(fit.labels), 1))
+        squares = np.maximum(moments.squares - between * fit.terms[0].pattern ** 2, 0)
+        if _scales.survey(moments._replace(squares=squares)).is_even:
+            return True
+    clusters = np.where(batch.labels < 0, -1, fit.labels)
+    within = class_moments(batch._replace(labels=clusters, n_classes=max(len(fit.offsets), 2)))
+    return _scales.survey(within).is_even
+
+
 class TensorClustering(ClusterMixin, TensorTransformer):
     """Cluster tensors by their scores in a low-rank fit to all of them, centred.
 
@@ -290,9 +304,7 @@ class TensorClustering(ClusterMixin, TensorTransformer):
         if is_even or white:
             fit = _fit(batch, moments, (moments.squares > 0).astype(float), options, white)
         if white and not is_even:  # an entry may be loud only because the clusters differ in it
-            clusters = np.where(labels < 0, -1, fit.labels)
-            within = class_moments(Batch(samples, clusters, options.n_clusters, weights))
-            is_even = _scales.survey(within).is_even
+            is_even = _is_even_within(fit, batch._replace(weights=weights), moments)
         if not is_even:
             factors = _scales.range_factors(extent(batch), shape)
             fit = _fit(batch, moments, factors, options, looks_white(moments.times(factors)))

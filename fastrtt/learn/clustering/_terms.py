@@ -18,7 +18,7 @@ from fastrtt.decompose._block import block_term
 from fastrtt.decompose._results import RankOne, add_components
 from fastrtt.decompose.rank import noise_ceiling
 from fastrtt.decompose.rank_one._api import Deflater, best_component, components
-from fastrtt.learn import _passes
+from fastrtt.learn import _classes, _passes
 from fastrtt.learn._denoise import DEFAULT_MAX_RANK, flat_outer, standing_out
 from fastrtt.learn._linear import Components
 from fastrtt.learn._moments import sum_squares
@@ -29,6 +29,8 @@ _RETRIES, _RETRY_ENTRIES = (8, 32), 2**28
 _PRECISION = {8: 1e-5, 4: 1e-3}
 # Signal outside the components counts when it is this many deviations above what noise gives.
 _SIGNIFICANT = 4.0
+# A matrix with a side this short is shown to be noise sooner than it is fitted.
+_SHORT_SIDE = 128
 
 
 class Stack(NamedTuple):
@@ -125,6 +127,15 @@ def _is_better_free(stack: Stack, captured: float, missed: float) -> bool:
     return (signal**2 - ratio) / (signal + ratio) > captured / stack.n_samples
 
 
+def _further(rest: Array, noise: float, room: int) -> RankOne | None:
+    """Return the leading component of what a term leaves, if it stands out from the noise."""
+    if rest.ndim == 2 and min(rest.shape) <= _SHORT_SIDE:
+        wide = np.ascontiguousarray(rest if rest.shape[0] <= rest.shape[1] else rest.T)
+        if _classes.is_norm_under(wide, noise * noise_ceiling(rest.shape)):
+            return None
+    return next(standing_out(Deflater.of(rest), noise, room), None)
+
+
 def _grown(stack: Stack, term: Term, seed: int) -> Term | None:
     """Raise the term's rank while a further component stands out from the noise.
 
@@ -141,7 +152,7 @@ def _grown(stack: Stack, term: Term, seed: int) -> Term | None:
         variance = (entries - weight**2 - squares) / max(entries - stack.n_varying, 1)
         variance = max(variance, (weight * _PRECISION[stack.tensor.itemsize]) ** 2)
         room = DEFAULT_MAX_RANK - rank
-        further = next(standing_out(Deflater.of(rest), math.sqrt(variance), room), None)
+        further = _further(rest, math.sqrt(variance), room)
         missed = squares / variance - stack.n_varying
         if missed > _SIGNIFICANT * math.sqrt(2 * stack.n_varying):
             reachable = min(room * further.weight**2 / variance, missed) if further else 0.0
