@@ -1,5 +1,7 @@
 """The runtime behaves as ordinary Numba does."""
 
+import signal
+import sys
 from typing import NamedTuple
 
 import numba
@@ -114,3 +116,32 @@ def test_an_array_with_gaps_is_refused():
         numba.njit(lambda x: view(x[::2], 0, 2))(np.arange(6.0))
     with pytest.raises(TypingError):
         numba.njit(lambda x: doubled(x[::2]))(np.arange(6.0))
+
+
+class Inside(NamedTuple):
+    low: float
+    high: float
+
+
+class Outside(NamedTuple):
+    count: int
+    inside: Inside
+
+
+_raise_signal = numba.types.ExternalFunction("raise", numba.int32(numba.int32))
+
+
+@kernel
+def named_result(signal_number: int) -> tuple[Outside, Inside]:
+    if signal_number:
+        _raise_signal(signal_number)
+    return Outside(1, Inside(2.0, 3.0)), Inside(4.0, 5.0)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal")
+def test_ctrl_c_while_a_named_tuple_is_returned_does_not_crash():
+    outside, inside = named_result(0)
+    assert (outside.count, outside.inside.high, inside.low) == (1, 3.0, 4.0)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    with pytest.raises(KeyboardInterrupt):
+        named_result(int(signal.SIGINT))

@@ -28,6 +28,7 @@ from fastrtt._jit._fingerprint import fingerprint
 from fastrtt._jit._inner import OPTIONS, clone, inner
 from fastrtt._jit._llvm import POINTER, WORD
 from fastrtt._jit._references import borrow, borrowed_type, holds_arrays, require_counting
+from fastrtt._jit._results import namer, plain_type, repack
 from fastrtt._jit._threads import start_threads
 from fastrtt._jit._workspace import emit_call
 
@@ -51,9 +52,9 @@ def _enter(typing: Any, body: Any, arguments: Any, borrows: Any) -> Any:
             given = borrow(context, builder, arguments, given)
         status, result = emit_call(context, builder, body, called, given)
         _llvm.pass_on_error(context, builder, status)
-        return result
+        return repack(context, builder, signature.return_type, result)
 
-    return called.return_type(body, arguments, borrows), emit
+    return plain_type(called.return_type)(body, arguments, borrows), emit
 
 
 def _entry(*arguments: Any) -> Any:
@@ -99,7 +100,8 @@ class Kernel(Generic[Arguments, Result]):
             for index in self._real_array:
                 real = real[index]  # type: ignore[assignment]
             itemsize = real.itemsize  # type: ignore[attr-defined]
-        return (self.loaded.get(itemsize) or self.compiled(itemsize))(*args)  # type: ignore[no-any-return]
+        result = (self.loaded.get(itemsize) or self.compiled(itemsize))(*args)
+        return self._namer(result) if self._namer else result  # type: ignore[no-any-return]
 
     def unchecked(self, itemsize: int, *args: Any) -> Result:
         """Call the kernel with arguments that are sure to have its types, with this item size.
@@ -110,12 +112,17 @@ class Kernel(Generic[Arguments, Result]):
             self._entry_points[itemsize] = self.compiled(itemsize).get_overload(
                 self._entry_signature(itemsize)
             )
-        return self._entry_points[itemsize](args)
+        result = self._entry_points[itemsize](args)
+        return self._namer(result) if self._namer else result
 
     @cached_property
     def _annotations(self) -> tuple[list[Any], Any]:
         *arguments, result = hints(self._function).values()
         return arguments, result
+
+    @cached_property
+    def _namer(self) -> Callable[[Any], Result] | None:
+        return namer(self._signature(8).return_type)
 
     @cached_property
     def _real_array(self) -> tuple[int, ...]:
@@ -136,7 +143,7 @@ class Kernel(Generic[Arguments, Result]):
         signature = self._signature(itemsize)
         if self._options.get("parallel"):
             return signature
-        return signature.return_type(types.BaseTuple.from_types(signature.args))
+        return plain_type(signature.return_type)(types.BaseTuple.from_types(signature.args))
 
     @cached_property
     def _body(self) -> Any:
@@ -204,7 +211,7 @@ class Kernel(Generic[Arguments, Result]):
             address = _emit_address(context, builder, f"{self._name}:{self._label(itemsize)}")
             status, result = _llvm.call_address(context, builder, address, entry, values)
             _llvm.pass_on_error(context, builder, status)
-            return result
+            return repack(context, builder, signature.return_type, result)
 
 
 def find_kernel(key: str) -> int:
