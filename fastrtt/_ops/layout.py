@@ -60,6 +60,8 @@ def memory_order(tensor: NDArray[np.floating]) -> tuple[NDArray[np.floating], li
 
     Only a view with gaps, repeats or reversed modes is copied.
     """
+    if tensor.flags.c_contiguous and 1 not in tensor.shape:
+        return tensor, list(range(tensor.ndim))
     axes = sorted(range(tensor.ndim), key=lambda j: -abs(tensor.strides[j]))
     return np.ascontiguousarray(tensor.transpose(axes)), axes
 

@@ -49,8 +49,8 @@ def core_stands_clear(problem: Problem, core: Runner, run: Run, outside: float) 
     return clear_of(run.loss) or (clear_of(0.0) and clear_of(_structure_left(core, run)))
 
 
-def stands_clear_with_gaps(problem: Problem, whole: Runner, run: Run, core_loss: float) -> bool:
-    """Judge a run on a tensor with gaps. `core_loss` is what a fit left of the filled core."""
+def stands_clear_on_tensor(problem: Problem, whole: Runner, run: Run, core_loss: float) -> bool:
+    """Judge a run with gaps or bounds. `core_loss` is what a fit left of the (filled) core."""
 
     def clear_of(left: float) -> bool:
         return stands_clear(problem, whole.rank, run, left, run.loss)

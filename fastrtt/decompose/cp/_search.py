@@ -12,7 +12,7 @@ from fastrtt.decompose.cp._doubt import (
     core_stands_clear,
     is_strong,
     stands_clear,
-    stands_clear_with_gaps,
+    stands_clear_on_tensor,
 )
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._restarts import SAME, Trial, is_large, restart
@@ -121,10 +121,10 @@ class Search:
             return whole.run(self.expand(run.factors, compressed), self._polishing())
 
         def is_clear(run: Run) -> bool:
-            if problem.n_missing:
-                return stands_clear_with_gaps(problem, whole, run, leader.loss)
-            left = max(run.loss - outside, leader.loss)
-            return stands_clear(problem, whole.rank, run, left, run.loss)
+            left = leader.loss if problem.n_missing else max(run.loss - outside, leader.loss)
+            if self.plain:
+                return stands_clear(problem, whole.rank, run, left, run.loss)
+            return stands_clear_on_tensor(problem, whole, run, left)
 
         best = polish(leader)
         if is_clear(best):
@@ -186,7 +186,7 @@ class Search:
         problem, whole = self.problem, self.whole
 
         def is_clear(run: Run) -> bool:
-            return stands_clear_with_gaps(problem, whole, run, math.inf)
+            return stands_clear_on_tensor(problem, whole, run, math.inf)
 
         trial = _TRIAL._replace(sweeps=0, ridge=self.ridge)
         start = debiased_start(whole, self.share, self.rng)

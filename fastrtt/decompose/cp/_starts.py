@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastrtt._jit import Indices, Matrix, Vector, kernel, view
+from fastrtt._jit import Indices, Matrix, Vector, inner, kernel, view
 from fastrtt._ops.lanes import cross_product, rows_of
 from fastrtt._ops.modes import around, mode_gram, project, scratch_for
 from fastrtt._ops.vectors import scramble
@@ -10,6 +10,7 @@ from fastrtt._validation import Array
 from fastrtt.decompose.cp._runs import Runner
 from fastrtt.decompose.cp.descent._solver import Settings
 from fastrtt.decompose.cp.descent._system import mode_of
+from fastrtt.decompose.cp.descent._target import Target
 from fastrtt.decompose.tucker._compress import Plan, basis_of, leading_basis, rough
 from fastrtt.decompose.tucker._eigen import top_eigenvectors
 
@@ -111,16 +112,38 @@ def debiased_start(runner: Runner, share: float, rng: np.random.Generator) -> Ar
 
 def make_feasible(runner: Runner, factors: Array) -> Array:
     """Turn each component's vectors to be as positive as they can, and clip them, in place."""
-    if not any(runner.bounded):
-        return factors
-    bounded, views = runner.target.nonnegative, runner.split(factors)
-    # The positive less the negative share of each squared norm. A free mode turns at no cost.
-    leans = np.array([(v * np.abs(v)).sum(0) / ((v * v).sum(0) + 1e-300) for v in views])
-    leans *= bounded[:, None]
-    signs = np.where(leans < 0, -1.0, 1.0)
-    signs[np.abs(leans).argmin(axis=0), np.arange(runner.rank)] *= signs.prod(axis=0)
-    for factor, sign, held in zip(views, signs, bounded, strict=True):
-        factor *= sign
-        if held:
-            np.maximum(factor, np.where((factor > 0).any(axis=0), 0.0, -factor), out=factor)
+    if any(runner.bounded):
+        _turn_and_clip(factors, runner.target)
     return factors
+
+
+@inner
+def _lean(factor: Matrix, k: int) -> float:
+    """Return the positive less the negative share of a column's squared norm."""
+    signed, squared = 0.0, 1e-300
+    for i in range(len(factor)):
+        signed += factor[i, k] * abs(factor[i, k])
+        squared += factor[i, k] * factor[i, k]
+    return signed / squared
+
+
+@kernel
+def _turn_and_clip(factors: Matrix, target: Target) -> None:
+    order = len(target.sizes)
+    for k in range(target.rank):
+        # Vectors turn in pairs, so one may have to turn against its lean. A free mode has none.
+        odd, cheapest, least = False, 0, np.inf
+        for mode in range(order):
+            lean = _lean(mode_of(factors, target.offsets, mode), k) * target.nonnegative[mode]
+            odd ^= lean < 0.0
+            if abs(lean) < least:
+                cheapest, least = mode, abs(lean)
+        for mode in range(order):
+            factor, bounded = mode_of(factors, target.offsets, mode), target.nonnegative[mode]
+            turns = (_lean(factor, k) * bounded < 0.0) != (odd and mode == cheapest)
+            has_positive = False
+            for i in range(len(factor)):
+                factor[i, k] = -factor[i, k] if turns else factor[i, k]
+                has_positive |= factor[i, k] > 0.0
+            for i in range(len(factor) if bounded else 0):
+                factor[i, k] = max(factor[i, k], 0.0 if has_positive else -factor[i, k])
