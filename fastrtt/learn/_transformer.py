@@ -226,9 +226,7 @@ class _Fitter:
             return fit
         if self.nonnegative:
             return fit_rank(Problem(tensor), rank, nonnegative=self.nonnegative, seed=self.seed)
-        while fit.degenerate and len(fit.weights) > 1:
-            fit = fit_rank(Problem(tensor), len(fit.weights) - 1, seed=self.seed)
-        return _extended(tensor, fit, rank)
+        return _extended(tensor, fit_rank(Problem(tensor), 1, seed=self.seed), rank)
 
 
 class CPTransformer(TensorTransformer):
@@ -242,9 +240,9 @@ class CPTransformer(TensorTransformer):
     ----------
     rank : int or "auto"
         The number of components. "auto" chooses it as `fastrtt.cp` does, but keeps at least one.
-        If that leaves more than white noise, as in most real data, it adds components up to the
-        number of directions in which the samples vary, but to no more than 10 or a fifth of the
-        samples. These help to predict, but may mean nothing one by one.
+        If that leaves more than white noise, as in most real data, it is raised to the number of
+        directions in which the samples vary, but to no more than 10 or a fifth of the samples.
+        Such components help to predict, but may mean nothing one by one.
     nonnegative : bool or sequence of int
         Whether no score or factor may be negative, or the axes of X where none may. Axis 0 stands
         for the scores.
