@@ -149,8 +149,8 @@ TWINS = [
     ),
     ("Tucker, HOOI", "tucker", CORE, {}, "planted", (8, 30)),
     ("Tucker, HOSVD", "tucker", CORE, {"method": "hosvd"}, "spectral", (8, 30)),
-    ("symmetric", "spike", 2, {"symmetric": True}, "planted", (10, 30)),
-    ("symmetric deflation", "spike", [4, 3], PAIR | {"symmetric": True}, "planted", (10, 30)),
+    ("symmetric", "spike", 2, {"symmetric": True}, "planted", (10, 50)),
+    ("symmetric deflation", "spike", [4, 3], PAIR | {"symmetric": True}, "planted", (10, 50)),
     ("a third seen", "spike", 3.5, {"observed": 1 / 3}, "planted", (8, 30)),
     (
         "half seen, joint fit",
@@ -176,10 +176,11 @@ def law_and_trials(function, strength, options, init, scale, n_trials, seed=0):
     return law, twin(*arguments, **options, init=init, n_trials=n_trials, random_state=seed)
 
 
-def twins(n_trials=100):
+def twins():
     print("| Law | Scales | Largest gap | In standard errors |")
     for name, *model, scales in TWINS:
-        gaps, scores = [], []
+        # A symmetric trial is quick, and spreads more.
+        gaps, scores, n_trials = [], [], 5000 if "symmetric" in name else 100
         for scale in scales:
             law, trials = law_and_trials(*model, scale, n_trials)
             pairs = [(getattr(trials, field), value) for field, value in law._asdict().items()]

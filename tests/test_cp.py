@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from tensorly.datasets import load_kinetic
 
 import fastrtt
+from fastrtt.decompose._progress import new_report
 from fastrtt.decompose.cp._fit import fit_rank
 from fastrtt.decompose.cp._problem import Problem
 
@@ -265,17 +266,17 @@ def test_progress_changes_nothing(capsys):
 
 def test_ctrl_c_stops_a_run():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    problem, report = Problem(np.random.default_rng(0).standard_normal((90, 90, 90))), np.zeros(2)
+    problem, report = Problem(np.random.default_rng(0).standard_normal((90, 90, 90))), new_report()
 
     def interrupt():
-        while report[0] < 1:
+        while report["n_iter"][0] < 1:
             threading.Event().wait(0.001)
         _thread.interrupt_main()
 
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         fit_rank(problem, 60, init="random", tol=0.0, max_iter=400, report=report)
-    assert report[0] < 400
+    assert report["n_iter"][0] < 400
 
 
 @pytest.mark.parametrize(

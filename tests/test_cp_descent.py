@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from fastrtt.decompose._progress import new_report
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._runs import Runner
 from fastrtt.decompose.cp.descent._solver import Settings
@@ -11,7 +12,7 @@ from fastrtt.decompose.tucker._compress import compress, rough
 
 def runner_of(tensor, rank):
     problem, free = Problem(tensor), (False,) * tensor.ndim
-    return Runner(problem.entries, problem.squared_norm, rank, free, problem.coverage, np.zeros(2))
+    return Runner(problem.entries, problem.squared_norm, rank, free, problem.coverage, new_report())
 
 
 def khatri_rao(factors):

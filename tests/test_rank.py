@@ -14,7 +14,7 @@ from fastrtt._jit import workspace
 from fastrtt.decompose.rank import _search, noise_ceiling
 from fastrtt.decompose.rank._factors import exceeds_in_an_unfolding, less_fresh_noise, subtract_rows
 from fastrtt.decompose.rank._whiteness import _sums_of, is_white
-from fastrtt.decompose.rank_one._api import Deflater
+from fastrtt.decompose.rank_one._fitting import Deflater
 from fastrtt.decompose.rank_one._plan import plan_for
 
 both = pytest.mark.parametrize("fit", [cp, deflate])

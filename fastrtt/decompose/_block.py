@@ -16,7 +16,7 @@ from fastrtt._validation import Array
 from fastrtt.decompose._results import add_components
 from fastrtt.decompose.cp._fit import DEFAULT_TOL, MAX_ITER, fit_rank
 from fastrtt.decompose.cp._problem import Problem
-from fastrtt.decompose.rank_one._api import components
+from fastrtt.decompose.rank_one._fitting import components
 
 _INNER_ITER = 10  # a CP fit goes on from the last one, so it need not finish before y moves
 

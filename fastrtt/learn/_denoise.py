@@ -15,7 +15,7 @@ from fastrtt._modes import real_modes
 from fastrtt._validation import Array
 from fastrtt.decompose._results import RankOne
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import Deflater, best_component
+from fastrtt.decompose.rank_one._fitting import Deflater, best_component
 from fastrtt.learn._input import linear_scores
 from fastrtt.learn._moments import Moments, dot, sum_squares
 

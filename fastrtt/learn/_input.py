@@ -25,7 +25,7 @@ from fastrtt._validation import (
     as_shape,
     float_dtype,
 )
-from fastrtt.decompose.rank_one._api import MAX_RANK
+from fastrtt.decompose.rank_one._fitting import MAX_RANK
 from fastrtt.learn import _classes, _passes
 from fastrtt.learn._axes import aligned, axes_of
 

@@ -20,7 +20,7 @@ from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.rank._noise import Noise
 from fastrtt.decompose.rank._search import choose_rank
-from fastrtt.decompose.rank_one._api import best_component
+from fastrtt.decompose.rank_one._fitting import best_component
 from fastrtt.learn import _input
 from fastrtt.learn._linear import Components, TensorTransformer, warn_unconverged
 

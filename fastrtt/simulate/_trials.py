@@ -12,7 +12,7 @@ from fastrtt._ops.layout import layout_of
 from fastrtt._validation import MAX_ORDER, Array
 from fastrtt.decompose._options import warn_unconverged
 from fastrtt.decompose._results import add_components
-from fastrtt.decompose.rank_one._api import components
+from fastrtt.decompose.rank_one._fitting import components
 from fastrtt.decompose.rank_one._plan import plan_for
 from fastrtt.simulate._choice import choose_engine, core_error, expected_sweeps, room_for
 from fastrtt.simulate._drawn import run_drawn, with_fit_defaults

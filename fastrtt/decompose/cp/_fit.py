@@ -9,6 +9,7 @@ from fastrtt._jit import workspace
 from fastrtt._limits import check_fits
 from fastrtt._ops.lanes import padded
 from fastrtt._validation import Array
+from fastrtt.decompose._progress import Report, new_report
 from fastrtt.decompose.cp._components import CANCELLING, normal_form
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
@@ -39,7 +40,7 @@ def fit_rank(
     tol: float | None = None,
     max_iter: int = MAX_ITER,
     seed: int = 0,
-    report: Array | None = None,
+    report: Report | None = None,
 ) -> CP:
     """Fit `rank` components, which may be 0.
 
@@ -50,7 +51,7 @@ def fit_rank(
     shape, order = problem.entries.shape, len(problem.shape)
     _check_memory(shape, rank)
     bounded = tuple(min(axis, order - 1) in nonnegative for axis in problem.axes)
-    report = np.zeros(2) if report is None else report
+    report = new_report() if report is None else report
     tol = DEFAULT_TOL if tol is None else tol
 
     def search_at(rank: int) -> Search:
@@ -71,7 +72,7 @@ def fit_rank(
             run = other if other.loss < run.loss else run
         if init is None:
             run = _without_spares(run, search, search_at)
-    report[1] = run.loss
+    report["loss"] = run.loss
     return _result(problem, runner, run)
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from fastrtt._ops.lanes import padded
 from fastrtt._ops.modes import project, scratch_for
 from fastrtt._validation import Array
+from fastrtt.decompose._progress import Report, new_report
 from fastrtt.decompose.cp.descent._solver import Outcome, Settings, descend
 from fastrtt.decompose.cp.descent._target import Subspaces, Target
 from fastrtt.decompose.tucker._compress import Compressed, squared_norm
@@ -53,7 +54,7 @@ class Runner:
         rank: int,
         nonnegative: Sequence[bool],
         coverage: Array,
-        report: Array,
+        report: Report,
     ) -> None:
         self.entries, self.rank, self.report = entries, rank, report
         self.bounded = tuple(nonnegative)
@@ -70,12 +71,12 @@ class Runner:
     def complete(cls, core: Array, rank: int) -> "Runner":
         """Return the runner of a core, which has neither gaps nor bounds."""
         total = squared_norm(core) or 1.0  # it only sets a scale, if the core is zero
-        return cls(core, total, rank, (False,) * core.ndim, np.empty(0), np.zeros(2))
+        return cls(core, total, rank, (False,) * core.ndim, np.empty(0), new_report())
 
     def through(self, compressed: Compressed, total: float) -> "Runner":
         """Return a runner with the same factors and bounds that reads only a compressed tensor."""
         other, subspaces = copy.copy(self), Subspaces(compressed.plan.ranks, compressed.vectors)
-        other.entries, other.report = compressed.core, np.zeros(2)
+        other.entries, other.report = compressed.core, new_report()
         other.target = self.target._replace(
             squared_norm=total, coverage=np.empty(0), density=1.0, subspaces=subspaces
         )

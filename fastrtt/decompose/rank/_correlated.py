@@ -13,7 +13,7 @@ from fastrtt._algebra import frobenius
 from fastrtt._validation import Array
 from fastrtt.decompose.rank._noise import Noise, Step, residual_of
 from fastrtt.decompose.rank._whiteness import DEVIATIONS
-from fastrtt.decompose.rank_one._api import components
+from fastrtt.decompose.rank_one._fitting import components
 from fastrtt.theory import thresholds
 
 

@@ -24,7 +24,7 @@ from fastrtt.decompose.rank._gaps import (
 from fastrtt.decompose.rank._loud import without_loud_rows
 from fastrtt.decompose.rank._noise import FAINT, FEWEST_TO_MEASURE, Noise, Step, residual_of
 from fastrtt.decompose.rank._steps import JointSteps, greedy_steps
-from fastrtt.decompose.rank_one._api import Deflater
+from fastrtt.decompose.rank_one._fitting import Deflater
 from fastrtt.decompose.rank_one._plan import plan_for
 
 DEFAULT_MAX_RANK = 50

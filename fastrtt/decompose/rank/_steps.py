@@ -13,8 +13,8 @@ from fastrtt.decompose.cp._fit import fit_rank
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.rank._noise import FAINT, Noise, Step, residual_norm, residual_of
-from fastrtt.decompose.rank_one._api import Deflater
-from fastrtt.decompose.rank_one._api import components as components_of
+from fastrtt.decompose.rank_one._fitting import Deflater
+from fastrtt.decompose.rank_one._fitting import components as components_of
 
 # A fit of too high a rank can creep on for ever, and the search needs only its error.
 _MAX_ITER = 50

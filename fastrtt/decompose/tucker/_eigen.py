@@ -5,10 +5,13 @@ rotations are recorded, and applied only to the vectors that are wanted.
 """
 
 import math
+from typing import Annotated, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastrtt._jit import (
+    ArrayOf,
     Matrix,
     Vector,
     Workspace,
@@ -16,6 +19,7 @@ from fastrtt._jit import (
     count_work,
     inner,
     kernel,
+    reinterpret,
     take,
     view,
 )
@@ -24,6 +28,9 @@ from fastrtt._ops.lanes import padded, take_matrix
 from fastrtt._ops.vectors import add_scaled, dot, scale_into
 
 _EPSILON = float(np.finfo(np.float64).eps)
+_ROTATION = np.dtype([("row", np.int64), ("cosine", float), ("sine", float)], align=True)
+_Rotations: TypeAlias = Annotated[NDArray[np.void], ArrayOf(_ROTATION, 1)]
+_ROTATION_WORDS = _ROTATION.itemsize // 8
 
 
 @inner
@@ -54,8 +61,8 @@ def _tridiagonalize(matrix: Matrix, diagonal: Vector, beside: Vector, work: Work
 
 
 @inner
-def _diagonalize(diagonal: Vector, beside: Vector, rotations: Matrix) -> int:
-    """Leave the eigenvalues in `diagonal`. Record (row, cosine, sine), and return how many."""
+def _diagonalize(diagonal: Vector, beside: Vector, rotations: _Rotations) -> int:
+    """Leave the eigenvalues in `diagonal`. Record the rotations, and return how many."""
     n, count = len(diagonal), 0
     for low in range(n):
         while True:
@@ -78,7 +85,8 @@ def _diagonalize(diagonal: Vector, beside: Vector, rotations: Matrix) -> int:
                 carried = sine * r
                 diagonal[i + 1] = g + carried
                 g = cosine * r - b
-                rotations[count, 0], rotations[count, 1], rotations[count, 2] = i, cosine, sine
+                rotation = rotations[count]
+                rotation.row, rotation.cosine, rotation.sine = i, cosine, sine
                 count += 1
             diagonal[low] -= carried
             beside[low], beside[high] = g, 0.0
@@ -98,7 +106,8 @@ def top_eigenvectors(matrix: Matrix, values: Vector, vectors: Matrix, work: Work
     _tridiagonalize(matrix, diagonal, beside, work)
     width = padded(count)
     columns, work = take_matrix(work, n, width)
-    rotations, work = take_matrix(work, 4 * n * n + 64, 3)  # about n² are usual
+    space, work = take(work, (4 * n * n + 64) * _ROTATION_WORDS)  # about n² are usual
+    rotations = reinterpret(space, _ROTATION)
     recorded = _diagonalize(diagonal, beside, rotations)
 
     clear(columns)
@@ -108,7 +117,7 @@ def top_eigenvectors(matrix: Matrix, values: Vector, vectors: Matrix, work: Work
             best = i if diagonal[i] > diagonal[best] else best
         values[k], diagonal[best], columns[best, k] = largest * diagonal[best], -np.inf, 1.0
     for step in range(recorded - 1, -1, -1):
-        row, cosine, sine = int(rotations[step, 0]), rotations[step, 1], rotations[step, 2]
+        row, cosine, sine = rotations[step].row, rotations[step].cosine, rotations[step].sine
         for at in range(row * width, (row + 1) * width, LANES):
             a, b = load(columns, at, LANES), load(columns, at + width, LANES)
             store(columns, at, LANES, cosine * a + sine * b)

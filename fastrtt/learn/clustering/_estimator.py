@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 
 from fastrtt._jit import threads_for
 from fastrtt._validation import Array, RandomState, as_choice, as_flag, as_int, as_seed, float_dtype
-from fastrtt.decompose.rank_one._api import MAX_RANK
+from fastrtt.decompose.rank_one._fitting import MAX_RANK
 from fastrtt.learn import _input, _passes, _scales
 from fastrtt.learn._denoise import shrunk
 from fastrtt.learn._linear import Components, TensorTransformer, warn_unconverged

@@ -17,7 +17,7 @@ from fastrtt._validation import Array
 from fastrtt.decompose._block import block_term
 from fastrtt.decompose._results import RankOne, add_components
 from fastrtt.decompose.rank import noise_ceiling
-from fastrtt.decompose.rank_one._api import Deflater, best_component, components
+from fastrtt.decompose.rank_one._fitting import Deflater, best_component, components
 from fastrtt.learn import _classes, _passes
 from fastrtt.learn._denoise import DEFAULT_MAX_RANK, flat_outer, standing_out
 from fastrtt.learn._linear import Components

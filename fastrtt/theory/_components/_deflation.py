@@ -48,6 +48,20 @@ _LEFT_BEHIND = 2.0  # an earlier spike takes over a start if it has this many ti
 _TIE = 1e-6  # a smaller lead could come from the tilt of a start
 
 
+class _Spare(NamedTuple):
+    """Scratch vectors of 2 r entries."""
+
+    pulls: Vector  # pulls[b] is the derivative of F in ⟨v_mode, v_mode^b⟩
+    solved: Vector
+    gradient: Vector
+    before: Vector
+
+
+@inner
+def _new_spare(size: int) -> _Spare:
+    return _Spare(np.empty(size), np.empty(size), np.empty(size), np.empty(size))
+
+
 class Landscape(NamedTuple):
     """The spikes, and the components found so far. The arrays have room for r of those."""
 
@@ -148,13 +162,13 @@ def _response(land: Landscape, at: Position, mode: int) -> float:
 
 
 @inner
-def _gradient(land: Landscape, at: Position, mode: int, out: Vector, spare: Matrix) -> float:
+def _gradient(land: Landscape, at: Position, mode: int, out: Vector, spare: _Spare) -> float:
     """Set `out` to F's gradient in one mode, and return the Onsager term of the other modes.
 
     The deflated tensor's contraction is the gradient, plus that multiple of the mode's own vector.
     """
     rank, count, onsager = len(land.betas), land.n_found, 0.0
-    pulls, solved = spare[0], spare[1]  # pulls[b] is the derivative of F in ⟨v_mode, v_mode^b⟩
+    pulls, solved = spare.pulls, spare.solved
     for b in range(count):
         pulls[b] = -land.weights[b] * _product(at.on_found, b, mode, -1)
     for j in range(len(land.noise)):
@@ -184,9 +198,9 @@ def _gradient(land: Landscape, at: Position, mode: int, out: Vector, spare: Matr
 
 
 @inner
-def _sweep(land: Landscape, at: Position, height: float, rounding: float, spare: Matrix) -> float:
+def _sweep(land: Landscape, at: Position, height: float, rounding: float, spare: _Spare) -> float:
     """Update each vector in turn without lowering F, and return the new F."""
-    gradient, before, used = spare[2], spare[3], len(land.betas) + land.n_found + 1
+    gradient, before, used = spare.gradient, spare.before, len(land.betas) + land.n_found + 1
     for mode in range(len(land.noise)):
         shift = max(_gradient(land, at, mode, gradient, spare), rounding)
         copy(before, at.vectors[mode])
@@ -217,14 +231,14 @@ def _scale(land: Landscape) -> float:
 
 
 @inner
-def _pass_messages(land: Landscape, at: Position, spare: Matrix) -> None:
+def _pass_messages(land: Landscape, at: Position, spare: _Spare) -> None:
     """Follow the state evolution of approximate message passing, as a large trial runs it.
 
     The Onsager term is left out, each row of L_j stays as it was when its mode was updated, and the
     longest mode ends a sweep.
     """
     order, used = len(land.noise), len(land.betas) + land.n_found + 1
-    gradient, before, longest = spare[2], spare[3], 0
+    gradient, before, longest = spare.gradient, spare.before, 0
     for mode in range(order):
         if land.noise[mode] >= land.noise[longest]:
             longest = mode
@@ -250,7 +264,7 @@ def _swept(problem: tuple[Landscape, Position, float], flat: Vector) -> Vector:
     """Return these vectors after one sweep. The position is only room to work in."""
     land, at, rounding = problem
     copy(tail(at.vectors, 0), flat)
-    _sweep(land, at, _place(land, at), rounding, np.empty((4, at.vectors.shape[1])))
+    _sweep(land, at, _place(land, at), rounding, _new_spare(at.vectors.shape[1]))
     return tail(at.vectors, 0).copy()
 
 
@@ -262,7 +276,7 @@ def _jump(land: Landscape, at: Position, rounding: float) -> None:
 
 
 @inner
-def _climb(land: Landscape, at: Position, spare: Matrix) -> float:
+def _climb(land: Landscape, at: Position, spare: _Spare) -> float:
     """Move to the local maximum of F above a position, and return F there."""
     state = tail(at.vectors, 0)
     last = new_iterates(len(state))
@@ -331,7 +345,7 @@ def _planted_start(land: Landscape, at: Position, turns: Indices, threshold: flo
 
 
 @inner
-def _best_start(land: Landscape, at: Position, own: int, spare: Matrix) -> int:
+def _best_start(land: Landscape, at: Position, own: int, spare: _Spare) -> int:
     """Return the spike under the highest stable maximum. A tie goes to the component's own."""
     chosen, highest = own, 0.0
     for offset in range(len(land.betas)):
@@ -375,7 +389,7 @@ def deflation_limits(
         np.empty((order, rank)),
         np.empty((order, rank)),
     )
-    spare, found = np.empty((4, 2 * rank)), np.empty(rank, np.int64)
+    spare, found = _new_spare(2 * rank), np.empty(rank, np.int64)
     for point in range(len(betas)):
         land = Landscape(betas[point], spikes, noise, 0, weights, vectors, factors)
         for turn in range(turns.shape[1]):

@@ -3,9 +3,10 @@
 import math
 from typing import NamedTuple
 
-from fastrtt._jit import Entries, Matrix, Vector, Workspace, copy, inner, kernel
+from fastrtt._jit import Entries, Matrix, Workspace, copy, inner, kernel
 from fastrtt._ops.lanes import set_sum
 from fastrtt._ops.vectors import dot, scale_into
+from fastrtt.decompose._progress import Report
 from fastrtt.decompose.cp._components import CANCELLING, cancellation, separation
 from fastrtt.decompose.cp.descent._als import alternate
 from fastrtt.decompose.cp.descent._by_row import alternate_by_row
@@ -81,10 +82,10 @@ def descend(
     target: Target,
     factors: Matrix,
     settings: Settings,
-    report: Vector,
+    report: Report,
     work: Workspace,
 ) -> Outcome:
-    """Improve the factors in place. report[0] counts iterations and report[1] follows the error.
+    """Improve the factors in place. The report counts iterations and follows the error.
 
     It has converged when the gradient, measured by the inverse Gauss–Newton matrix, is under `tol`
     times the residual's norm (Bates and Watts, 1981), or when rounding hides any further gain.
@@ -116,7 +117,7 @@ def descend(
             loss = evaluate(entries, target, system, point, gradient, exact, work)
         blur = _ROUNDING * (math.sqrt(loss * scale) if exact else scale)
         enough = settings.tol**2 * loss + _ROUNDING**2 * scale
-        report[1] = loss
+        report[0].loss = loss
         gaps = Gaps(n_iter >= heedless, entries, target.sizes, target.coverage, density, gradient)
         set_free(system, target, gradient)
         set_damping(system, damping)
@@ -142,7 +143,7 @@ def descend(
                 break
 
         n_iter += 1
-        report[0] += 1.0
+        report[0].n_iter += 1
         expected = density * take_step(trial, step, system, target, gaps, work)
         trial_loss = evaluate(entries, target, system, trial, trial_gradient, exact, work)
         gain = loss - trial_loss
