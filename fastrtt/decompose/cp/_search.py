@@ -172,11 +172,8 @@ class Search:
         minima = restart(problem, runner, known, next_trial, lambda _: False, _TRIALS_THROUGH_CORE)
         for place, run in enumerate(minima[:3]):
             is_new = abs(run.loss - known.loss) > SAME * known.loss
-            if (
-                is_new
-                and (place == 0 or run.outcome.converged)
-                and run.loss < best.loss + 2 * slack
-            ):
+            is_minimum = place == 0 or run.outcome.converged  # or else it may be on its way to one
+            if is_new and is_minimum and run.loss < best.loss + 2 * slack:
                 polishing = Settings(0, _NEAR, self.tol, self.max_iter, best.loss)
                 best = min(best, whole.run(run.factors, polishing), key=_loss)
         return self._finish(best)
@@ -190,10 +187,11 @@ class Search:
 
         trial = _TRIAL._replace(sweeps=0, ridge=self.ridge)
         start = debiased_start(whole, self.share, self.rng)
+        # A run that is heading for the best fit ends within a few steps of the sweeps.
         first = whole.run(start, trial._replace(tol=self.tol, max_iter=self.max_iter, brief=20))
-        return (
-            self._finish(first) if is_clear(first) else self._search_whole(first, is_clear, trial)
-        )
+        if is_clear(first):
+            return self._finish(first)
+        return self._search_whole(first, is_clear, trial)
 
     def _polishing(self) -> Settings:
         """Return the settings of a run on the tensor that starts from a fit of the core."""
