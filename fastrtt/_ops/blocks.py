@@ -103,7 +103,7 @@ def add_row_sum(block: Entries, stride: int, x: Vector, out: Vector, ahead: int)
         add_scaled(out, x[i], view(block, i * stride, n))
 
 
-@inlined
+@inner
 def set_short_row_sum(block: Entries, x: Vector, out: Vector, ahead: int) -> None:
     """out[j] = Σ_i x[i] block[i, j], for rows as long as `out`, which is a few registers.
 

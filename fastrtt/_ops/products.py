@@ -2,9 +2,7 @@
 
 from fastrtt._jit import (
     GRAIN,
-    Entries,
     InputVector,
-    Matrix,
     RealCube,
     Vector,
     Workspace,
@@ -35,13 +33,6 @@ from fastrtt._ops.blocks import (
 from fastrtt._ops.vectors import add_scaled, scale_into
 
 
-@kernel  # so that it is compiled only if it is needed
-def _short_slabs(slabs: Entries, stride: int, y: InputVector, out: Matrix, ahead: int) -> None:
-    for i in range(len(out)):
-        row = view(out, i * out.shape[1], out.shape[1])
-        set_short_row_sum(tail(slabs, i * stride), y, row, ahead)
-
-
 @inlined
 def _product_part(part: int, parts: int, tensor: RealCube, y: Vector, axis: int, out: Sum) -> None:
     _, b, c = tensor.shape
@@ -58,8 +49,9 @@ def _product_part(part: int, parts: int, tensor: RealCube, y: Vector, axis: int,
         ahead = (1 + 2 * AHEAD // (b * c)) * b * c
     # In a long slab, four far-apart streams gain more than short rows lose.
     if k1 - k0 == c and c <= (5 if b * c <= 4 * L1 else 2) * LANES:
-        rows = view(total, i0 * c, (i1 - i0, c))
-        _short_slabs(tail(tensor, (i0 * b + j0) * c), b * c, view(y, j0, j1 - j0), rows, ahead)
+        for i in range(i0, i1):
+            slab, row = tail(tensor, (i * b + j0) * c), view(total, i * c, c)
+            set_short_row_sum(slab, view(y, j0, j1 - j0), row, ahead)
         return
     for i in range(i0, i1):
         k = k0

@@ -8,7 +8,7 @@ from fastrtt._ops.layout import Modes, all_of, piece
 from fastrtt._ops.pairs import Pairs, pairs
 from fastrtt._ops.products import round_trip
 from fastrtt._ops.vectors import add_scaled, dot, scale_into
-from fastrtt.decompose.rank_one._found import Deflated, Found, subtract_found
+from fastrtt.decompose.rank_one._found import Deflated, subtract_found
 from fastrtt.decompose.rank_one._plan import HessianPlan
 
 
@@ -31,28 +31,6 @@ def blocks_size(modes: Modes) -> int:
     return total
 
 
-@kernel  # so that it is compiled only if it is needed
-def _finish_blocks(
-    found: Found, plan: HessianPlan, groups: Pairs, hessian: Hessian, work: Workspace
-) -> None:
-    """Contract the groups' products down to the blocks, and subtract the components found."""
-    (ab, ac, bc), modes, vectors = groups, hessian.modes, hessian.vectors
-    every, first, last, start = all_of(modes), plan.first_group, plan.last_group, 0
-    for i in range(len(modes)):
-        for j in range(i + 1, len(modes)):
-            keep = 1 << i | 1 << j
-            block = view(hessian.blocks, start, modes[i].size * modes[j].size)
-            if len(modes) > 3:  # from the smallest of the three that still has both modes
-                source, present = ac, first | last
-                if not keep & last and (keep & ~present or len(ab) < len(source)):
-                    source, present = ab, every ^ last
-                if not keep & first and (keep & ~present or len(bc) < len(source)):
-                    source, present = bc, every ^ first
-                contract(source, modes, present, keep, vectors, block, work)
-            subtract_found(found, modes, keep, vectors, block, work)
-            start += len(block)
-
-
 @inner
 def fill_blocks(tensor: Deflated, plan: HessianPlan, hessian: Hessian, work: Workspace) -> None:
     """Compute the blocks in one pass, which views the tensor as three groups of modes."""
@@ -67,8 +45,22 @@ def fill_blocks(tensor: Deflated, plan: HessianPlan, hessian: Hessian, work: Wor
         space, work = take(work, a * b + a * c + b * c)
     ab, ac, bc = view(space, 0, a * b), view(space, a * b, a * c), view(space, a * (b + c), b * c)
     pairs(view(tensor.entries, 0, (a, b, c)), x, y, z, Pairs(ab, ac, bc), work)
-    if len(modes) > 3 or len(tensor.found.fits):
-        _finish_blocks(tensor.found, plan, Pairs(ab, ac, bc), hessian, work)
+    start = 0
+    for i in range(len(modes)):
+        for j in range(i + 1, len(modes)):
+            keep, block = (
+                1 << i | 1 << j,
+                view(hessian.blocks, start, modes[i].size * modes[j].size),
+            )
+            if len(modes) > 3:  # from the smallest of the three that still has both modes
+                source, present = ac, first | last
+                if not keep & last and (keep & ~present or len(ab) < len(source)):
+                    source, present = ab, every ^ last
+                if not keep & first and (keep & ~present or len(bc) < len(source)):
+                    source, present = bc, every ^ first
+                contract(source, modes, present, keep, vectors, block, work)
+            subtract_found(tensor.found, modes, keep, vectors, block, work)
+            start += len(block)
 
 
 @inner
