@@ -48,7 +48,7 @@ class Race:
         except OutOfTime as error:
             self.stopped[name] = error.args[0]
             return None
-        except MemoryError:
+        except (MemoryError, ChildProcessError):
             if limit is None:
                 raise
             return None

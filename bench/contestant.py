@@ -78,6 +78,11 @@ class Contestant:
         self.process.start()
         theirs.close()  # so that a death there ends the wait here
 
+    def _replace_process(self):
+        self.process.kill()
+        self.process.join()
+        self.__init__()
+
     def _resume(self):
         if os.name == "posix":
             os.kill(self.process.pid, signal.SIGCONT)
@@ -90,17 +95,19 @@ class Contestant:
             time.sleep(SPIN_SECONDS)
 
     def ask(self, request, *arguments, limit=None):
-        """Return the reply to a request of `_Worker`'s, or raise OutOfTime or MemoryError."""
+        """Return `_Worker`'s reply, or raise OutOfTime, MemoryError or ChildProcessError."""
         if not self.process.is_alive():
             raise RuntimeError(f"a contestant ended with status {self.process.exitcode}")
         self._resume()
         self.pipe.send((request, arguments))
         if not self.pipe.poll(limit and limit + 1):  # its own alarm cannot interrupt BLAS
-            self.process.kill()
-            self.process.join()
-            self.__init__()
+            self._replace_process()
             raise OutOfTime(limit)
-        reply = self.pipe.recv()
+        try:
+            reply = self.pipe.recv()
+        except EOFError:  # OpenBLAS can crash on the Gram matrix of a very long mode
+            self._replace_process()
+            raise ChildProcessError("a contestant crashed") from None
         self._suspend()
         if isinstance(reply, Exception):
             raise reply
