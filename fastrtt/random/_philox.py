@@ -31,13 +31,14 @@ from fastrtt._jit import (
     tail,
     view,
 )
-from fastrtt._jit.simd import Register, lane_numbers, store_raw
+from fastrtt._jit.simd import Register, lane_numbers, prefetch, store_raw
 
 Words: TypeAlias = Annotated[NDArray[np.uint64], ArrayOf(np.uint64, 1)]
 Counter: TypeAlias = tuple[Register, Register, Register, Register]
 
 CHUNK_BYTES = 1024
 _BLOCKS, _WORDS = CHUNK_BYTES // 16, CHUNK_BYTES // 8  # in a chunk
+_AHEAD, _LINE_BYTES = 2, 64  # the output is prefetched this many chunks ahead
 _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 _HIGH_BASE, _LOW_BASE = np.array([2.0**20, 2.0**-12]).view(np.uint64)
 
@@ -162,6 +163,8 @@ def _fill_part(
         position = (start.chunk + chunk) * _BLOCKS
         philox(words, tail(words, _BLOCKS), position, start.stream, start.seed)
         rest = tail(out, chunk * len(spare))
+        for line in range(0, len(spare), _LINE_BYTES // out.itemsize):  # or the stores would wait
+            prefetch(rest, (_AHEAD * len(spare) + line,))
         transform(words, rest if len(rest) >= len(spare) else spare, scale)
         if len(rest) < len(spare):
             copy(rest, view(spare, 0, len(rest)))
