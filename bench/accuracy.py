@@ -1,8 +1,8 @@
 """Print the accuracy tables of docs/learning.md, which also says how to get the wheels.
 
-    python bench/accuracy.py classify --wheels DIR
-    python bench/accuracy.py cluster --wheels DIR
-    python bench/accuracy.py compare --wheels DIR --against CHECKOUT
+    python -m bench.accuracy classify --wheels DIR
+    python -m bench.accuracy cluster --wheels DIR
+    python -m bench.accuracy compare --wheels DIR --against CHECKOUT
 
 Without --wheels, only the sets of scikit-learn and TensorLy are run.
 """
@@ -16,7 +16,6 @@ import sys
 import warnings
 
 import numpy as np
-from accuracy_tasks import BUILT_IN, DESIGN, KEPT_ASIDE, split, task
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
@@ -26,6 +25,17 @@ from sklearn.model_selection import GridSearchCV, KFold
 
 from fastrtt.learn import TensorClustering, TensorRidgeClassifier, TensorRidgeClassifierCV
 
+from .accuracy_tasks import BUILT_IN, DESIGN, KEPT_ASIDE, split, task
+
+# Takes fastrtt from the checkout in its first argument, but this module from the present one.
+WITH_THEIRS = """
+import sys
+sys.path.insert(0, sys.argv.pop(1))
+import fastrtt
+del sys.path[0]
+from bench.accuracy import main
+main()
+"""
 MOST_CLUSTERED = 500
 SEARCHED = {
     "Logistic": (LogisticRegression(max_iter=500), {"C": np.logspace(-1, 4, 6)}),
@@ -152,10 +162,16 @@ def compare(parts, options):
     """Run the defaults of another checkout in a process of its own, on the same splits."""
     if not (options.against and os.path.isdir(os.path.join(options.against, "fastrtt"))):
         raise SystemExit("compare needs --against, with a folder that holds a checkout of fastrtt")
-    command = [sys.executable, __file__, "dump", f"--splits={options.splits}"]
+    command = [
+        sys.executable,
+        "-c",
+        WITH_THEIRS,
+        options.against,
+        "dump",
+        f"--splits={options.splits}",
+    ]
     command += [f"--wheels={options.wheels}"] if options.wheels else []
-    environment = os.environ | {"PYTHONPATH": options.against}
-    theirs = json.loads(subprocess.check_output(command, env=environment))
+    theirs = json.loads(subprocess.check_output(command))
     ours = measure_defaults(parts, options)
 
     def show(name, runs):

@@ -4,6 +4,10 @@ All contestants share this process, where their thread pools slow each other. Qu
 `python -m bench.compare`.
 """
 
+import importlib
+import pkgutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -42,3 +46,9 @@ def test_speed(benchmark, case, name):
     if name != OURS and not case.near:  # near a threshold, starts can reach different maxima
         with conditions(case, OURS):
             assert agree(case, make_call(case, OURS)(), answer)
+
+
+@pytest.mark.smallest
+def test_asv_can_import_every_module():
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)], "bench.")
+    assert "bench.history" in [importlib.import_module(module.name).__name__ for module in modules]
