@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from .contest import conditions, make_call
-from .limit import OutOfTime, time_limit
+from .limit import OutOfTime, stop_after
 from .rivals import with_goal
 
 TURN_SECONDS = 0.025
@@ -49,7 +49,7 @@ class _Worker:
         return self.calls[name] is not None
 
     def answer(self, name, limit):
-        with conditions(self.case, name), time_limit(limit):
+        with conditions(self.case, name), stop_after(limit):
             start = time.perf_counter()
             return self.calls[name](), time.perf_counter() - start
 

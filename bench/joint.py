@@ -14,7 +14,7 @@ from itertools import islice
 import numpy as np
 
 from . import expert_cp, inputs
-from .limit import OutOfTime, time_limit
+from .limit import OutOfTime, stop_after
 
 MARGIN = 1e-6
 
@@ -69,7 +69,7 @@ def _library(prepare):
         while fit and sweeps < 3000:
             start = time.perf_counter()
             try:
-                with time_limit(case.limit):
+                with stop_after(case.limit):
                     found = fit(sweeps)
             except np.linalg.LinAlgError:
                 break

@@ -9,7 +9,7 @@ class OutOfTime(Exception):
 
 
 @contextmanager
-def time_limit(seconds):
+def stop_after(seconds):
     """Raise OutOfTime in the block after this long. None, and Windows, set no limit."""
     if seconds is None or not hasattr(signal, "setitimer"):
         yield
