@@ -9,8 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fastrtt._algebra import frobenius
-from fastrtt._validation import Array
+from fastrtt._algebra import frobenius, unfold
 from fastrtt.decompose.rank._noise import Noise, Step, residual_of
 from fastrtt.decompose.rank._whiteness import DEVIATIONS
 from fastrtt.decompose.rank_one._fitting import components
@@ -25,9 +24,6 @@ class Residual:
         self.entries = residual_of(noise.tensor, step.weights, step.factors)
         self.entries /= frobenius(self.entries) or 1.0
 
-    def _unfolding(self, mode: int) -> Array:
-        return np.moveaxis(self.entries, mode, 0).reshape(self.entries.shape[mode], -1)
-
     def _largest_weight(self, shares: Sequence[float]) -> float:
         """Return the largest weight in noise of unit norm, from a direction's share per mode."""
         even = 1 / np.array(self.entries.shape)
@@ -40,7 +36,7 @@ class Residual:
     def ceiling(self) -> float:
         """Return the weight that noise so correlated reaches in its loudest directions."""
         modes = range(self.entries.ndim)
-        shares = [float(next(components(self._unfolding(mode))).weight) ** 2 for mode in modes]
+        shares = [float(next(components(unfold(self.entries, mode))).weight) ** 2 for mode in modes]
         return self.step.left * self._largest_weight(shares)
 
     def is_smooth(self) -> bool:
@@ -62,7 +58,7 @@ class Residual:
 
         weakest, shares = int(np.argmin(later.weights)), []
         for mode, factor in enumerate(later.factors):
-            cosines = dct(self._unfolding(mode), axis=0, norm="ortho")
+            cosines = dct(unfold(self.entries, mode), axis=0, norm="ortho")
             spectrum = dct(factor[:, weakest], norm="ortho") ** 2
             shares.append(float(np.einsum("ij,ij->i", cosines, cosines) @ spectrum))
         weight = later.weights[weakest] * math.sqrt(self.share_seen)

@@ -1,5 +1,6 @@
 """The components found so far. They are subtracted from contractions, never from the tensor."""
 
+import math
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -62,6 +63,12 @@ class Deflated(NamedTuple):
     found: Found
     scale: float
     floor: float  # the rounding error that the subtraction leaves in a contraction
+
+
+@inner
+def scale_for(largest: float) -> float:
+    """Return the power of two that brings this size near 1. Python runs this function too."""
+    return math.ldexp(1.0, -max(math.frexp(largest)[1], -1000))
 
 
 @inlined

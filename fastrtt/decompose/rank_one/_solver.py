@@ -31,6 +31,7 @@ from fastrtt.decompose.rank_one._found import (
     Found,
     Stop,
     first_of,
+    scale_for,
 )
 from fastrtt.decompose.rank_one._plan import Plan
 from fastrtt.decompose.rank_one._signs import copy_with_signs
@@ -198,7 +199,7 @@ def find_components(
             largest = _sampled_size(entries) if sampled else 0.0
             if largest == 0.0:
                 largest, sampled = measure(entries, 1.0, work.threads).largest, False
-            scale = math.ldexp(1.0, -max(math.frexp(largest)[1], -1000))
+            scale = scale_for(largest)
             known = no_knowledge()
         floor = ROUNDING * scale * found.fits[0].weight if index else 0.0
         tensor = Deflated(entries, plan.modes, first_of(found, index), scale, floor)

@@ -1,7 +1,5 @@
 """Many singular triplets of a matrix at once. Those that fall short are left to the solver."""
 
-import math
-
 import numpy as np
 
 from fastrtt._jit import Entries, Matrix, Vector, Workspace, copy, kernel
@@ -9,7 +7,7 @@ from fastrtt._limits import budget
 from fastrtt._ops.layout import Modes, piece
 from fastrtt._ops.reductions import measure
 from fastrtt.decompose.rank_one._ascent import Settings
-from fastrtt.decompose.rank_one._found import NOTHING, ROUNDING, Deflated, Found
+from fastrtt.decompose.rank_one._found import NOTHING, ROUNDING, Deflated, Found, scale_for
 from fastrtt.decompose.rank_one._plan import Plan
 from fastrtt.decompose.rank_one._signs import copy_with_signs
 from fastrtt.decompose.rank_one._solver import Progress, find_components
@@ -69,7 +67,7 @@ def fit_many(
     """Fill `found` with a matrix's leading triplets."""
     matrix, short = entries.reshape(plan.modes["size"].tolist()), int(plan.modes["size"].argmin())
     side, largest = min(matrix.shape), measure(entries, 1.0, work.threads).largest
-    scale, rank = math.ldexp(1.0, -max(math.frexp(largest)[1], -1000)), min(len(found.fits), side)
+    scale, rank = scale_for(largest), min(len(found.fits), side)
     tensor = Deflated(entries, plan.modes, Found(found.fits[:0], found.vectors[:0]), scale, 0.0)
     mode, triplets, tol = mode_of_run(tensor, rank), None, min(settings.tol, 1e-8)
     if _run_is_cheaper(len(entries), side, rank):
