@@ -15,13 +15,18 @@ from fastrtt._jit import (
     Vector,
     Workspace,
     clear,
+    copy,
     inlined,
     inner,
+    kernel,
     take,
     view,
 )
 from fastrtt._jit.simd import LANES, load, store, zeros
 from fastrtt._ops.blocks import Four, Starts, add_times, load_rows
+
+_MOST_CANCELLED = 1e3  # of a column's squared norm: orthogonality is good to this many roundings
+_MOST_REPEATS = 3  # each removes eight digits of the columns' condition number
 
 
 @inner
@@ -135,28 +140,68 @@ def set_all(out: Matrix, value: float) -> None:
 
 
 @inner
-def invert(out: Matrix, matrix: Matrix, scratch: Matrix) -> None:
-    """Invert a positive semidefinite matrix by Cholesky's method.
+def invert_factor(out: Matrix, matrix: Matrix, scratch: Matrix) -> None:
+    """Set out = L⁻¹, for the Cholesky factor L of a positive semidefinite matrix.
 
     A pivot that is lost to rounding is raised to the size of that rounding.
     """
     rank, width = matrix.shape
-    clear(scratch)
-    # Row j of `out` becomes column j of the factor L, and `scratch` becomes the inverse of L.
-    for j in range(rank):
-        scratch[j, j] = 1.0
+    clear(out)
+    for j in range(rank):  # row j of `scratch` becomes column j of L
+        out[j, j] = 1.0
         for lane in range(0, width, LANES):
-            row, inverse = (
-                load(matrix, j * width + lane, LANES),
-                load(scratch, j * width + lane, LANES),
-            )
+            at = j * width + lane
+            row, inverse = load(matrix, at, LANES), load(out, at, LANES)
             for k in range(j):
-                row = row - out[k, j] * load(out, k * width + lane, LANES)
-                inverse = inverse - out[k, j] * load(scratch, k * width + lane, LANES)
-            store(out, j * width + lane, LANES, row)
-            store(scratch, j * width + lane, LANES, inverse)
-        scale = 1.0 / math.sqrt(max(out[j, j], 1e-15 * matrix[j, j], 1e-150))
+                row = row - scratch[k, j] * load(scratch, k * width + lane, LANES)
+                inverse = inverse - scratch[k, j] * load(out, k * width + lane, LANES)
+            store(scratch, at, LANES, row)
+            store(out, at, LANES, inverse)
+        scale = 1.0 / math.sqrt(max(scratch[j, j], 1e-15 * matrix[j, j], 1e-150))
         for at in range(j * width, (j + 1) * width, LANES):
-            store(out, at, LANES, scale * load(out, at, LANES))
             store(scratch, at, LANES, scale * load(scratch, at, LANES))
+            store(out, at, LANES, scale * load(out, at, LANES))
+
+
+@inner
+def invert(out: Matrix, matrix: Matrix, scratch: Matrix) -> None:
+    """Invert a positive semidefinite matrix by Cholesky's method."""
+    invert_factor(scratch, matrix, out)
     cross_product(out, scratch, scratch)
+
+
+@inner
+def set_transpose(out: Matrix, matrix: Matrix) -> None:
+    """Transpose the square part of a matrix with no more rows than columns."""
+    clear(out)
+    for i in range(len(out)):
+        for k in range(len(out)):
+            out[i, k] = matrix[k, i]
+
+
+@kernel
+def orthonormalize_columns(out: Matrix, matrix: Matrix, lengths: Vector, work: Workspace) -> bool:
+    """Set `out` to what Gram–Schmidt makes of the first columns, and tell whether that worked.
+
+    There is one column for each of `lengths`, which get the columns' distances from the span of the
+    earlier ones. `matrix` is lost. The method is Cholesky QR, repeated while much cancels (Fukaya
+    and others, 2020).
+    """
+    count, width = len(lengths), out.shape[1]
+    gram, work = take_matrix(work, count, width)
+    inverse, work = take_matrix(work, count, width)
+    turn, work = take_matrix(work, count, width)
+    lengths[:] = 1.0
+    for _ in range(_MOST_REPEATS):
+        cross_product(gram, matrix, matrix)
+        invert_factor(inverse, gram, turn)
+        set_transpose(turn, inverse)
+        product(out, matrix, turn)
+        sound = True
+        for k in range(count):
+            lengths[k] /= inverse[k, k]
+            sound &= 0.5 < gram[k, k] * inverse[k, k] ** 2 < _MOST_CANCELLED
+        if sound:
+            return True
+        copy(matrix, out)
+    return False

@@ -43,7 +43,7 @@ from fastrtt._ops.lanes import (
     zero_rows,
 )
 
-_TILE = 8  # rows that are read together
+TILE = 8  # rows that are read together
 _CHUNK = 512  # columns whose factor and sums stay in the cache while the rows go by
 
 PLAIN, SEEN, RESIDUAL = 0, 1, 2  # what `all_modes` contracts
@@ -57,7 +57,9 @@ class _Sides(NamedTuple):
     columns: Matrix
 
 
-class _Tile(NamedTuple):
+class Tile(NamedTuple):
+    """A matrix whose rows begin `pitch` entries apart."""
+
     entries: Entries
     rows: int
     columns: int
@@ -99,18 +101,22 @@ def _spread(out: Matrix, partial: Matrix, factors: Matrix, sizes: Indices, scrat
 
 
 @inlined
-def _combination(scales: tuple[float, float, float, float], rows: Four) -> Register:
-    return scales[0] * rows[0] + scales[1] * rows[1] + scales[2] * rows[2] + scales[3] * rows[3]
+def add_combination(
+    total: Register, array: Entries, starts: Starts, j: int, rows: Four
+) -> Register:
+    """Add four registers, each times entry j of its row of the array."""
+    a, b, c, d = four_entries(array, starts, j)
+    return total + a * rows[0] + b * rows[1] + c * rows[2] + d * rows[3]
 
 
 @inner
 def _contract_tile(
-    tile: _Tile, weights: Matrix, factor: Matrix, by_row: Matrix, by_column: Matrix, ahead: _Tile
+    tile: Tile, weights: Matrix, factor: Matrix, by_row: Matrix, by_column: Matrix, ahead: Tile
 ) -> None:
     """by_row = tile × factor and by_column += tileᵀ × weights. The tile `ahead` is prefetched."""
     width = weights.shape[1]
     upper, lower = four_starts(0, tile.rows, tile.pitch), four_starts(4, tile.rows, tile.pitch)
-    upper_rows, lower_rows = four_starts(0, _TILE, width), four_starts(4, _TILE, width)
+    upper_rows, lower_rows = four_starts(0, TILE, width), four_starts(4, TILE, width)
     for lane in range(0, width, LANES):
         upper_weights = load_rows(weights, upper_rows, lane, LANES)
         lower_weights = load_rows(weights, lower_rows, lane, LANES)
@@ -119,14 +125,13 @@ def _contract_tile(
             prefetch(ahead.entries, ((j & 7) * ahead.pitch + j,))
             at = j * width + lane
             column = load(factor, at, LANES)
-            above, below = (
-                four_entries(tile.entries, upper, j),
-                four_entries(tile.entries, lower, j),
+            upper_sums = add_times(upper_sums, four_entries(tile.entries, upper, j), column)
+            lower_sums = add_times(lower_sums, four_entries(tile.entries, lower, j), column)
+            total = add_combination(
+                load(by_column, at, LANES), tile.entries, upper, j, upper_weights
             )
-            upper_sums = add_times(upper_sums, above, column)
-            lower_sums = add_times(lower_sums, below, column)
-            total = _combination(above, upper_weights) + _combination(below, lower_weights)
-            store(by_column, at, LANES, load(by_column, at, LANES) + total)
+            total = add_combination(total, tile.entries, lower, j, lower_weights)
+            store(by_column, at, LANES, total)
         store_rows(by_row, upper_rows, lane, LANES, upper_sums)
         store_rows(by_row, lower_rows, lane, LANES, lower_sums)
 
@@ -143,13 +148,13 @@ def _residuals(values: Four, weights: Matrix, starts: Starts, model: Matrix, col
 
 
 @inner
-def _subtract_model(out: Matrix, tile: _Tile, weights: Matrix, model: Matrix, first: int) -> float:
+def _subtract_model(out: Matrix, tile: Tile, weights: Matrix, model: Matrix, first: int) -> float:
     """Write a tile's residual, whose columns begin at `first`, and return its sum of squares."""
     total = 0.0
     for row in range(0, tile.rows, 4):
         sources = four_starts(row, tile.rows, tile.pitch)
-        targets = four_starts(row, _TILE, out.shape[1])
-        scales = four_starts(row, _TILE, weights.shape[1])
+        targets = four_starts(row, TILE, out.shape[1])
+        scales = four_starts(row, TILE, weights.shape[1])
         s0, s1, s2, s3 = zero_rows()
         for j in range(0, tile.columns, LANES):
             values = load_rows(tile.entries, sources, j, tile.columns - j)
@@ -166,7 +171,7 @@ def _subtract_model(out: Matrix, tile: _Tile, weights: Matrix, model: Matrix, fi
 def _set_weights(out: Matrix, sides: _Sides, h: int, i: int, rows: int) -> None:
     """Set the Khatri–Rao product of a tile's rows, which begin at head h and middle i."""
     width = out.shape[1]
-    if rows < _TILE:
+    if rows < TILE:
         clear(out)
     for r in range(rows):
         for lane in range(0, width, LANES):
@@ -196,9 +201,9 @@ def _pass_part(
     width, pitch, space = head.shape[1], len(columns), spaces[part]
     count = len(head) + len(middle) + pitch
     clear(rows_of(space, 0, count))
-    weights, by_row = rows_of(space, count, _TILE), rows_of(space, count + _TILE, _TILE)
+    weights, by_row = rows_of(space, count, TILE), rows_of(space, count + TILE, TILE)
     staged_pitch = padded(min(pitch, _CHUNK)) + LANES
-    staged = view(space, (count + 2 * _TILE) * width, (_TILE, staged_pitch))
+    staged = view(space, (count + 2 * TILE) * width, (TILE, staged_pitch))
     first, last = share(len(head) * len(middle), part, parts)
     total = 0.0
     for column in range(0, pitch, _CHUNK):
@@ -206,18 +211,18 @@ def _pass_part(
         factor = rows_of(columns, column, length)
         by_column = rows_of(space, count - pitch + column, length)
         h, i = first // len(middle), first % len(middle)
-        for row in range(first, last, _TILE):
-            rows = min(_TILE, last - row)
+        for row in range(first, last, TILE):
+            rows = min(TILE, last - row)
             _set_weights(weights, sides, h, i, rows)
-            tile = _Tile(tail(entries, row * pitch + column), rows, length, pitch)
-            later = min((row + _TILE) * pitch + column, entries.size)
-            ahead = _Tile(tail(entries, later), rows, length, pitch)
+            tile = Tile(tail(entries, row * pitch + column), rows, length, pitch)
+            later = min((row + TILE) * pitch + column, entries.size)
+            ahead = Tile(tail(entries, later), rows, length, pitch)
             if kind == PLAIN:
                 _contract_tile(tile, weights, factor, by_row, by_column, ahead)
             else:
                 _set_weights(by_row, model, h, i, rows)
                 total += _subtract_model(staged, tile, by_row, model.columns, column)
-                residual = _Tile(tail(staged, 0), rows, length, staged_pitch)
+                residual = Tile(tail(staged, 0), rows, length, staged_pitch)
                 _contract_tile(residual, weights, factor, by_row, by_column, ahead)
 
             for r in range(rows):
@@ -284,7 +289,7 @@ def all_modes(
     _khatri_rao(columns, trailing, after)
 
     count = len(head) + size + pitch
-    height = count + 2 * _TILE + _TILE * (min(pitch, _CHUNK) + 2 * LANES) // width + 1
+    height = count + 2 * TILE + TILE * (min(pitch, _CHUNK) + 2 * LANES) // width + 1
     space, work = take(work, parts * height * width + parts)
     spaces = view(space, 0, (parts, height, width))
     squares = tail(space, spaces.size)

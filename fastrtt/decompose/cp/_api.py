@@ -95,7 +95,6 @@ def cp(
     >>> fit.n_missing, round(float(fit.to_tensor()[1, 2, 1]), 6)
     (1, 60.0)
     """
-    problem = Problem(tensor)
     max_rank = None if max_rank is None else as_int(max_rank, "max_rank")
     noise_std = None if noise_std is None else as_real(noise_std, "noise_std", minimum=0)
     automatic = isinstance(rank, str)
@@ -104,6 +103,7 @@ def cp(
     if automatic and not isinstance(init, str):
         raise ValueError("init must be 'auto', 'svd' or 'random' when rank is 'auto', got factors")
     rank = 0 if automatic else as_int(rank, "rank", maximum=max_rank or 2**31)
+    problem = Problem(tensor, rank)
     if isinstance(n_init, str):
         as_choice(n_init, "n_init", ("auto",))
     start = _as_start(init, problem.shape, rank)

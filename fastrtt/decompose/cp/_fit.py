@@ -13,14 +13,10 @@ from fastrtt.decompose._progress import Report, new_report
 from fastrtt.decompose.cp._components import CANCELLING, normal_form
 from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
-from fastrtt.decompose.cp._runs import Run, Runner
+from fastrtt.decompose.cp._runs import Run, Runner, closed_form
 from fastrtt.decompose.cp._search import Search
 from fastrtt.decompose.cp._starts import make_feasible
-from fastrtt.decompose.cp.descent._solver import Outcome
-from fastrtt.decompose.tucker import _subspace
-from fastrtt.decompose.tucker._compress import compress
-from fastrtt.decompose.tucker._graded import is_graded, refit_graded
-from fastrtt.decompose.tucker._hooi import squared_residual
+from fastrtt.decompose.cp.matrix._svd import truncated_svd
 
 DEFAULT_TOL = 1e-5
 MAX_ITER = 500
@@ -62,9 +58,9 @@ def fit_rank(
     search = search_at(rank)
     runner = search.whole
     if not (rank and problem.squared_norm):
-        run = _closed_form(runner.blank(), problem.squared_norm, True)
+        run = closed_form(runner.blank(), problem.squared_norm, True)
     elif init is None and search.plain and _is_matrix(problem):
-        run = _truncated_svd(runner, tol, max_iter)
+        run = truncated_svd(runner, problem.head_start, tol, max_iter)
     else:
         run = _first_run(search, init)
         for _ in range((n_init or 1) - 1):
@@ -78,10 +74,6 @@ def fit_rank(
 
 def _is_matrix(problem: Problem) -> bool:
     return len(problem.shape) - problem.shape.count(1) < 3
-
-
-def _closed_form(factors: Array, loss: float, converged: bool) -> Run:
-    return Run(factors, Outcome(loss, 0, converged, 0.0, 0.0, 1.0), 0.0)
 
 
 def _without_spares(run: Run, search: Search, search_at: Callable[[int], Search]) -> Run:
@@ -153,31 +145,6 @@ def _idle_components(search: Search, factors: Array) -> list[int]:
     alike = np.square(products) >= (1 - 1e-12) * np.outer(squares, squares)
     repeats = np.triu(alike & ~zero[:, None], 1).any(axis=0)
     return [int(k) for k in np.flatnonzero(repeats | zero)]
-
-
-def _truncated_svd(runner: Runner, tol: float, max_iter: int) -> Run:
-    """Return the best fit of a matrix, whose components are orthogonal."""
-    tensor, total = runner.entries, runner.target.squared_norm
-    longest = max(range(tensor.ndim), key=tensor.shape.__getitem__)
-    count = min(runner.rank, tensor.size // tensor.shape[longest])
-    ranks = [min(count, size) for size in tensor.shape]
-    precise = _subspace.Search(False, False, max_iter, tol, total)
-    compressed = compress(tensor, ranks, precise)
-    core, bases, converged = compressed.core, compressed.bases(), compressed.converged
-    loss = squared_residual(tensor, core, bases, total)
-    if is_graded(tensor, core, loss, total):
-        core, bases, loss, converged = refit_graded(tensor, core.shape, precise, True)
-    left, values, right = np.linalg.svd(core.reshape(count, count))
-    values[values < 1e-14 * values[0]] = 0.0
-    turns = iter([left * values, right.T])
-    if count == 1:
-        factors = [bases[0].T * core.item(), *(basis.T for basis in bases[1:])]
-    else:
-        factors = [
-            np.einsum("ki,kr->ir", basis, next(turns)) if len(basis) > 1 else basis.repeat(count, 1)
-            for basis in bases
-        ]
-    return _closed_form(runner.stack(factors), loss, converged)
 
 
 def _result(problem: Problem, runner: Runner, run: Run) -> CP:

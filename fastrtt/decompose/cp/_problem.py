@@ -9,6 +9,7 @@ from fastrtt._jit import RealMatrix, Vector, kernel
 from fastrtt._ops.layout import memory_order
 from fastrtt._validation import Array, as_incomplete_tensor
 from fastrtt.decompose._labels import labels_of
+from fastrtt.decompose.cp.matrix._iteration import begin
 from fastrtt.decompose.tucker._compress import exact_loss, is_safe, rescaled, squared_norm
 
 _COMPLETE = np.empty(0)
@@ -33,18 +34,20 @@ class Problem:
         The squared error in `entries` that is only rounding, so that no fit can be better.
     coverage : ndarray
         The share that is seen of each slice of `entries`, mode after mode. Empty without gaps.
+    head_start : Iterate or None
+        Given the `rank` of the one fit to come, the pass that measures a matrix also begins it.
     """
 
-    def __init__(self, tensor: ArrayLike) -> None:
+    def __init__(self, tensor: ArrayLike, rank: int = 0) -> None:
         self.labels = labels_of(tensor)
         self.tensor = array = as_incomplete_tensor(tensor)
         self.shape: tuple[int, ...] = array.shape
         self.entries, self.axes = memory_order(array if array.ndim > 1 else array[:, None])
         self.scale, self.mean, self.coverage, self.n_seen = 1.0, 0.0, _COMPLETE, array.size
-        self._measure()
+        self._measure(rank)
         if not is_safe(self.squared_norm):
             self.entries, self.scale = rescaled(self.entries)
-            self._measure()
+            self._measure(rank)
         self.exact_loss = exact_loss(self.entries, self.squared_norm)
         self.n_missing = array.size - self.n_seen
         self.norm = self.scale * math.sqrt(self.squared_norm)
@@ -58,8 +61,9 @@ class Problem:
             return rank * (rows - rank)
         return rank * (rows - len(sizes) + 1)
 
-    def _measure(self) -> None:
-        self.squared_norm = squared_norm(self.entries)
+    def _measure(self, rank: int) -> None:
+        start = self.head_start = begin(self.entries, rank)
+        self.squared_norm = start.squared_norm if start else squared_norm(self.entries)
         if not math.isnan(self.squared_norm):
             return
         shape, size = self.entries.shape, self.entries.size

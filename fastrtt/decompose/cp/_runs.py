@@ -31,6 +31,11 @@ class Run(NamedTuple):
         return self.outcome.loss
 
 
+def closed_form(factors: Array, loss: float, converged: bool) -> Run:
+    """Return a fit that the solver had no part in."""
+    return Run(factors, Outcome(loss, 0, converged, 0.0, 0.0, 1.0), 0.0)
+
+
 @lru_cache(maxsize=256)
 def _layout(
     shape: tuple[int, ...], bounded: tuple[bool, ...]
@@ -120,6 +125,6 @@ class Runner:
 
     def run(self, factors: Array, settings: Settings) -> Run:
         """Descend from these factors, which are overwritten."""
-        entries = self.entries.ravel()
-        outcome = descend(entries, self.target, factors, settings, self.report, self._work)
+        arguments = self.entries.ravel(), self.target, factors, settings, self.report, self._work
+        outcome = descend.unchecked(self.entries.itemsize, *arguments)
         return Run(factors, outcome, settings.tol)

@@ -82,7 +82,7 @@ class Search:
         if len(shape) >= 5:  # the core grows fast with spare directions, and must still shrink
             ranks = [min(size, rank + (size > rank + 1)) for size in shape]
         fill = problem.mean if problem.n_missing else math.nan
-        compressed = compress(problem.entries, ranks, rough(problem.squared_norm), fill)
+        compressed = compress(problem.entries, ranks, rough(problem.squared_norm, rank), fill)
         core = compressed.core
         if problem.n_missing:
             filling = np.array(problem.mean * (1 - self.share))
@@ -158,7 +158,7 @@ class Search:
             filled = whole.model(first.factors)
             np.copyto(filled, problem.entries, where=problem.entries == problem.entries)
             total = squared_norm(filled)
-            compressed = compress(filled, compressed.core.shape, rough(total))
+            compressed = compress(filled, compressed.core.shape, rough(total, whole.rank))
         runner, settings = whole.through(compressed, total), _TRIAL._replace(sweeps=0)
 
         def next_trial(count: int, _: Run) -> Trial:

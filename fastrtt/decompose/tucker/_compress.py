@@ -34,12 +34,12 @@ _SMALL_SCRATCH = 1 << 13  # entries that spare a small tensor any further alloca
 _SAFE = 1e-60, 1e60
 
 
-def rough(total: float) -> Search:
+def rough(total: float, needed: int = 2**62) -> Search:
     """Return the search for a start, in a tensor whose squared norm is `total`.
 
     It needs only the vectors that stand clear of the noise, and those converge in a few steps.
     """
-    return Search(False, True, 4, 1e-3, total)
+    return Search(False, True, 4, 1e-3, total, needed)
 
 
 def leading_basis(
@@ -153,7 +153,8 @@ def compress(
     plan = _plan(tensor.shape, tuple(ranks))
     core, vectors = np.empty(ranks), np.empty(plan.starts[-1])
     work = workspace(plan.scratch, threads_for(tensor.size))
-    converged = _compress(tensor.ravel(), plan, fill, search, vectors, core.ravel(), work)
+    arguments = tensor.ravel(), plan, fill, search, vectors, core.ravel(), work
+    converged = _compress.unchecked(tensor.itemsize, *arguments)
     return Compressed(core, vectors, plan, converged)
 
 

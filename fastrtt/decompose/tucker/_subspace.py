@@ -23,10 +23,12 @@ from fastrtt._ops.lanes import rows_of, take_matrix
 from fastrtt._ops.modes import cross_mode, mode_gram, multiply_mode, pack_columns
 from fastrtt._ops.vectors import add_scaled, dot, scale_into, scramble
 from fastrtt.decompose.tucker._eigen import top_eigenvectors
+from fastrtt.decompose.tucker._power import clear_eigenvectors
 
 _ROUNDING = 1e-14  # of a product with the Gram matrix, relative to its largest eigenvalue
 _ABOVE_ROUNDING = 2e-6  # 50 times the share of the squared norm that 16-bit rounding adds
 _QUICK_ENTRIES = 1 << 17  # a smaller tensor gains too little by low precision
+_SHORT, _SHORT_ROUGH = 48, 80  # sizes up to which a Gram matrix is always the quicker way
 _POWER_STEPS, _CHEAP_PASS = 4, 4000  # the second is in entries for each vector
 
 
@@ -38,6 +40,7 @@ class Search(NamedTuple):
     max_steps: int
     tol: float
     squared_norm: float  # of the unfolding
+    needed: int = 2**62  # of a rough search's vectors, the leading ones that have to converge
 
 
 @inner
@@ -166,19 +169,30 @@ def _transpose(out: Matrix, matrix: Matrix) -> None:
 
 
 @inner
+def eigenvectors(
+    gram: Matrix, search: Search, values: Vector, out: Matrix, work: Workspace
+) -> None:
+    """Do as `top_eigenvectors` does, or only as well as a rough search needs."""
+    if not (
+        search.rough and clear_eigenvectors(gram, search.needed, search.tol, values, out, work)
+    ):
+        top_eigenvectors(gram, values, out, work)
+
+
+@inner
 def _by_rough_gram(
-    cube: RealCube, squared_norm: float, gram: Matrix, values: Vector, out: Matrix, work: Workspace
+    cube: RealCube, search: Search, gram: Matrix, values: Vector, out: Matrix, work: Workspace
 ) -> bool:
     """Try 16-bit integers, and tell whether the tensor's own noise dwarfs their rounding."""
-    rounded_gram(cube, 1.0 / math.sqrt(squared_norm + 1e-300), True, gram, work)
+    rounded_gram(cube, 1.0 / math.sqrt(search.squared_norm + 1e-300), True, gram, work)
     total = 0.0
     for i in range(len(gram)):
         total += gram[i, i]
-    top_eigenvectors(gram, values, out, work)
+    eigenvectors(gram, search, values, out, work)
     left = total
     for k in range(len(values)):
         left -= values[k]
-        values[k] *= squared_norm
+        values[k] *= search.squared_norm
     return left > _ABOVE_ROUNDING * total
 
 
@@ -191,7 +205,7 @@ def leading_vectors(
     Return the sum of their squared singular values, and whether they converged.
     """
     (before, size, after), count = cube.shape, len(out)
-    columns, small = before * after, max(48, 8 * count)
+    columns, small = before * after, max(_SHORT_ROUGH if search.rough else _SHORT, 8 * count)
     by_rows = size <= columns and (size <= small or size * size <= 8 * columns)
     if not by_rows and min(size, columns) > small:
         return _by_krylov(cube, fill, search, out, work)
@@ -201,9 +215,9 @@ def leading_vectors(
     gram, work = take_matrix(work, n, n)
     if by_rows:
         quick = search.rough and math.isnan(fill) and size >= 20 and cube.size >= _QUICK_ENTRIES
-        if not (quick and _by_rough_gram(cube, search.squared_norm, gram, values, out, work)):
+        if not (quick and _by_rough_gram(cube, search, gram, values, out, work)):
             mode_gram(cube, fill, gram, work)
-            top_eigenvectors(gram, values, out, work)
+            eigenvectors(gram, search, values, out, work)
     else:
         unfolding, work = take_matrix(work, size, n)
         right, work = take_matrix(work, found, n)
@@ -211,7 +225,7 @@ def leading_vectors(
         pack_columns(unfolding, cube, 0, n, fill)
         tall = view(unfolding, 0, (size, n, 1))
         mode_gram(tall, math.nan, gram, work)
-        top_eigenvectors(gram, values, right, work)
+        eigenvectors(gram, search, values, right, work)
         multiply_mode(tall, right, math.nan, view(left, 0, (size, found, 1)), work)
         clear(out)
         _transpose(rows_of(out, 0, found), left)

@@ -1,0 +1,1 @@
+"""The CP fit of a complete matrix, which is its truncated SVD."""

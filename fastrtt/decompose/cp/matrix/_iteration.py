@@ -1,0 +1,195 @@
+"""Subspace iteration, for a matrix whose leading singular values stand well clear of the rest.
+
+A step reads the matrix once, and the first also measures it. The lanes beyond the rank hold random
+probes, which cost nothing. Their growth bounds the next singular value (Dixon, 1983). That shows
+how much the last half of a step has gained, and that a start from a sample has missed nothing.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fastrtt._jit import (
+    Matrix,
+    RealMatrix,
+    Vector,
+    Workspace,
+    clear,
+    copy,
+    inner,
+    kernel,
+    tail,
+    take,
+)
+from fastrtt._ops.lanes import (
+    add_product,
+    cross_product,
+    invert_factor,
+    orthonormalize_columns,
+    padded,
+    product,
+    rows_of,
+    set_transpose,
+    take_matrix,
+)
+from fastrtt._ops.modes import scratch_for
+from fastrtt._ops.mttkrp import TILE, Tile
+from fastrtt._ops.vectors import dot, scale_into, scramble
+from fastrtt._validation import Array
+from fastrtt.decompose.cp.matrix._round_trip import round_trip
+from fastrtt.decompose.tucker._power import eigenvectors_in_lanes
+
+_MISS_CHANCE = 1e-6  # that all the probes begin too near orthogonal to a vector to show it
+_RESOLVED = 1e-6  # the share of the squared norm down to which a square keeps ten digits
+
+# These change only the speed.
+_MOST_STEPS = 12  # past these, Krylov iteration is quicker
+_SLOW = 0.35  # the ratio of eigenvalues at which five digits take that many
+_LOPSIDED = 16  # past this ratio of the sides, a Gram matrix is quicker
+_STRIDE = 17  # between the rows of the sample
+
+
+class Iterate(NamedTuple):
+    """The state after a step with the matrix A. The arrays lie as in `_ops/lanes.py`."""
+
+    rank: int
+    right: Matrix  # V, with orthonormal columns
+    left: Matrix  # U = A V
+    image: Matrix  # W = Aᵀ U
+    squared_norm: float  # of A
+
+
+def begin(tensor: Array, rank: int) -> Iterate | None:
+    """Take the first step, unless the C-ordered tensor is not a matrix that the method suits."""
+    short, width = min(tensor.shape), padded(rank)
+    if tensor.ndim != 2 or not 0 < 4 * width <= short or max(tensor.shape) > _LOPSIDED * short:
+        return None
+    rows, columns = tensor.shape
+    right, image = np.empty((columns, width)), np.empty((columns, width))
+    left = np.empty((rows + TILE, width))
+    total = _begin(tensor, rank, right, left, image, scratch_for(tensor))
+    return Iterate(rank, right, left, image, total)
+
+
+@inner
+def _is_sampled(matrix: RealMatrix, rank: int) -> bool:
+    width = padded(rank)
+    return rank < width and len(matrix) >= 4 * width * _STRIDE
+
+
+@inner
+def _every(matrix: RealMatrix, stride: int) -> Tile:
+    """Return rows that are `stride` apart."""
+    rows, columns = matrix.shape
+    return Tile(tail(matrix, 0), rows // stride, columns, stride * columns)
+
+
+@kernel
+def _begin(
+    matrix: RealMatrix, rank: int, right: Matrix, left: Matrix, image: Matrix, work: Workspace
+) -> float:
+    lengths, work = take(work, right.shape[1])
+    scramble(tail(image, 0), 0)
+    if _is_sampled(matrix, rank):
+        for _ in range(2):
+            orthonormalize_columns(right, image, lengths, work)
+            round_trip(_every(matrix, _STRIDE), right, left, image, False, work)
+        scramble(tail(right, 0), 1)
+        for i in range(len(image)):
+            copy(tail(image[i], rank), tail(right[i], rank))
+    if not orthonormalize_columns(right, image, lengths, work):  # the sample has too low a rank
+        scramble(tail(image, 0), 0)
+        orthonormalize_columns(right, image, lengths, work)
+    return round_trip(_every(matrix, 1), right, left, image, True, work)
+
+
+@inner
+def _project(out: Matrix, iterate: Iterate, turn: Matrix, work: Workspace) -> tuple[float, float]:
+    """Set the `turn` that makes U orthonormal, and out = Aᵀ U turn.
+
+    Return the squared norm of that, and how much of it the step's second half has gained.
+    """
+    rank, right, _, image, _ = iterate
+    small, work = take_matrix(work, rank, right.shape[1])
+    inverse, work = take_matrix(work, rank, right.shape[1])
+    rest, work = take_matrix(work, len(right), right.shape[1])
+    cross_product(small, right, image)
+    invert_factor(inverse, small, turn)
+    set_transpose(turn, inverse)
+    product(out, image, turn)
+    cross_product(small, right, out)
+    scale_into(small, -1.0, small)
+    copy(rest, out)
+    add_product(rest, right, small)
+    return dot(out, out), dot(rest, rest)
+
+
+@inner
+def _next_value(growths: Vector, steps: int, size: int) -> float:
+    """Bound the next eigenvalue of AᵀA, from the logarithm of each probe's growth."""
+    if len(growths) == 0:
+        return math.inf
+    overlap = math.log(_MISS_CHANCE) / len(growths) - 0.5 * math.log(size)
+    largest = -math.inf
+    for growth in growths:
+        largest = max(largest, growth)
+    return math.exp((largest - overlap) / steps)
+
+
+@inner
+def _set_factors(
+    out: Matrix, left: Matrix, turn: Matrix, projected: Matrix, work: Workspace
+) -> float:
+    """Write the singular vectors of the projection, and return its least squared value."""
+    rank, width = turn.shape
+    gram, work = take_matrix(work, rank, width)
+    vectors, work = take_matrix(work, rank, width)
+    values, work = take(work, rank)
+    cross_product(gram, projected, projected)
+    eigenvectors_in_lanes(gram, values, vectors, work)
+    product(gram, turn, vectors)
+    first = len(out) - len(projected)
+    product(rows_of(out, 0, first), left, gram)
+    product(rows_of(out, first, len(projected)), projected, vectors)
+    return float(values[rank - 1])
+
+
+@kernel
+def finish(
+    matrix: RealMatrix, iterate: Iterate, tol: float, max_steps: int, out: Matrix, work: Workspace
+) -> float:
+    """Set the factors and return their squared error, or return NaN and leave it to another method.
+
+    The fit is A projected on the span of U. The gradient's measure is that of `descend`.
+    """
+    rank, right, left, image, total = iterate
+    (size, width), max_steps = right.shape, min(max_steps, _MOST_STEPS)
+    projected, work = take_matrix(work, size, width)
+    turn, work = take_matrix(work, rank, width)
+    lengths, work = take(work, width)
+    growths, work = take(work, width - rank)
+    clear(growths)
+    sampled, earlier_gain = _is_sampled(matrix, rank), math.inf
+    for step in range(1, max_steps + 1):
+        captured, gain = _project(projected, iterate, turn, work)
+        loss = total - captured
+        if not (loss > _RESOLVED * total and orthonormalize_columns(right, image, lengths, work)):
+            break
+        weakest = math.inf
+        for k in range(rank):
+            weakest = min(weakest, lengths[k])
+        for k in range(width - rank):
+            growths[k] += math.log(lengths[rank + k])
+        # The gain measures the gradient half a step ago. At most this share of it is left.
+        share, enough = _next_value(growths, step, size) / weakest, tol * tol * loss
+        if (share < 1.0 or not sampled) and min(share, 1.0) * gain <= enough:
+            least = _set_factors(out, left, turn, projected, work)
+            return loss if least > _RESOLVED * total else math.nan
+        # A random start takes a few steps to show its pace. A probe shows it at once.
+        is_slow = step > 3 and gain * (gain / earlier_gain) ** (max_steps - step) > enough
+        if step == max_steps or is_slow or (sampled and lengths[rank] > _SLOW * weakest):
+            break
+        round_trip(_every(matrix, 1), right, left, image, False, work)
+        earlier_gain = gain
+    return math.nan
