@@ -12,7 +12,7 @@ from fastrtt._algebra import mode_product
 from fastrtt._ops.lanes import padded
 from fastrtt._ops.layout import memory_order
 from fastrtt._ops.modes import around, project, scratch_for
-from fastrtt._ops.mttkrp import PLAIN, SEEN, all_modes
+from fastrtt._ops.mttkrp.one_pass import PLAIN, SEEN, all_modes
 from fastrtt._validation import Array, as_entries, as_flag, as_incomplete_tensor, as_mode, as_tensor
 
 # Past this many columns a product is bound by arithmetic and not by memory, and BLAS wins.

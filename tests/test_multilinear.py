@@ -9,7 +9,7 @@ import fastrtt
 from fastrtt._jit import Threads, workspace
 from fastrtt._ops import modes
 from fastrtt._ops.lanes import padded
-from fastrtt._ops.mttkrp import RESIDUAL, all_modes
+from fastrtt._ops.mttkrp.one_pass import RESIDUAL, all_modes
 
 SHAPES = [(7,), (1, 1), (9, 1100), (13, 6, 1), (40, 33, 3), (2, 3, 1, 5, 6), (2,) * 8]
 

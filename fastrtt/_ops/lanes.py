@@ -22,7 +22,7 @@ from fastrtt._jit import (
     take,
     view,
 )
-from fastrtt._jit.simd import LANES, load, store, zeros
+from fastrtt._jit.simd import LANES, load, store, sums, zeros
 from fastrtt._ops.blocks import Four, Starts, add_times, load_rows
 
 _MOST_CANCELLED = 1e3  # of a column's squared norm: orthogonality is good to this many roundings
@@ -115,6 +115,23 @@ def hadamard(out: Matrix, a: Matrix, b: Matrix) -> None:
     """out = a b, entry by entry."""
     for i in range(0, out.size, LANES):
         store(out, i, LANES, load(a, i, LANES) * load(b, i, LANES))
+
+
+@inner
+def inner_product(a: Matrix, b: Matrix) -> float:
+    """Return the sum of a b, entry by entry, over the size of a. Four sums hide their latency."""
+    s0, s1, s2, s3 = zero_rows()
+    whole = a.size - a.size % (4 * LANES)
+    for i in range(0, whole, 4 * LANES):
+        starts = 0, LANES, 2 * LANES, 3 * LANES
+        (a0, a1, a2, a3), (b0, b1, b2, b3) = (
+            load_rows(a, starts, i, LANES),
+            load_rows(b, starts, i, LANES),
+        )
+        s0, s1, s2, s3 = s0 + a0 * b0, s1 + a1 * b1, s2 + a2 * b2, s3 + a3 * b3
+    for i in range(whole, a.size, LANES):
+        s0 += load(a, i, LANES) * load(b, i, LANES)
+    return sums((s0 + s1 + (s2 + s3),))[0]
 
 
 @inner

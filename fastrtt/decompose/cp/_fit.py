@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
-from fastrtt._jit import workspace
 from fastrtt._limits import check_fits
 from fastrtt._ops.lanes import padded
 from fastrtt._validation import Array
@@ -46,7 +45,7 @@ def fit_rank(
     """
     shape, order = problem.entries.shape, len(problem.shape)
     _check_memory(shape, rank)
-    bounded = tuple(min(axis, order - 1) in nonnegative for axis in problem.axes)
+    bounded = tuple([min(axis, order - 1) in nonnegative for axis in problem.axes])
     report = new_report() if report is None else report
     tol = DEFAULT_TOL if tol is None else tol
 
@@ -59,7 +58,7 @@ def fit_rank(
     runner = search.whole
     if not (rank and problem.squared_norm):
         run = closed_form(runner.blank(), problem.squared_norm, True)
-    elif init is None and search.plain and _is_matrix(problem):
+    elif init is None and search.plain and problem.order < 3:
         run = truncated_svd(runner, problem.head_start, tol, max_iter)
     else:
         run = _first_run(search, init)
@@ -68,12 +67,8 @@ def fit_rank(
             run = other if other.loss < run.loss else run
         if init is None:
             run = _without_spares(run, search, search_at)
-    report["loss"] = run.loss
+    report["loss"][0] = run.loss
     return _result(problem, runner, run)
-
-
-def _is_matrix(problem: Problem) -> bool:
-    return len(problem.shape) - problem.shape.count(1) < 3
 
 
 def _without_spares(run: Run, search: Search, search_at: Callable[[int], Search]) -> Run:
@@ -153,7 +148,9 @@ def _result(problem: Problem, runner: Runner, run: Run) -> CP:
     free = [place for place in places if not runner.bounded[place]]
     weights, stacked = np.empty(rank), np.empty((len(run.factors), rank))
     carrier = (free or places)[-1]
-    normal_form(run.factors, runner.target.offsets, carrier, weights, stacked, workspace(0))
+    normal_form.unchecked(
+        8, run.factors, runner.target.offsets, carrier, weights, stacked, runner.work
+    )
     if problem.n_missing:
         stacked[problem.coverage == 0] = np.nan
     dtype = problem.tensor.dtype
@@ -164,7 +161,7 @@ def _result(problem: Problem, runner: Runner, run: Run) -> CP:
     noise_std = problem.scale * math.sqrt(found.loss / spare) if spare > 0 else math.nan
     error = math.sqrt(found.loss / problem.squared_norm) if problem.squared_norm else 0.0
     limit = _CANCELLED if found.converged else CANCELLING
-    degenerate = found.cancellation < limit and not _is_matrix(problem)
+    degenerate = found.cancellation < limit and problem.order > 2
     return CP(
         (problem.scale * weights).astype(dtype, copy=False),
         factors,

@@ -22,6 +22,8 @@ class Problem:
     ----------
     tensor, shape, labels
         As given, with the entries as floats.
+    order : int
+        The number of modes longer than 1.
     n_seen, n_missing : int
     norm : float
         Of the entries that are seen.
@@ -50,16 +52,18 @@ class Problem:
             self._measure(rank)
         self.exact_loss = exact_loss(self.entries, self.squared_norm)
         self.n_missing = array.size - self.n_seen
+        self.order = len(self.shape) - self.shape.count(1)
+        self._n_rows = sum(self.shape) - self.shape.count(1)
+        if self.n_missing:
+            self._n_rows -= len(self.coverage) - int(np.count_nonzero(self.coverage))
         self.norm = self.scale * math.sqrt(self.squared_norm)
 
     def n_parameters(self, rank: int) -> int:
         """Return the degrees of freedom of a fit, without the rows that cannot be known."""
-        sizes = [size for size in self.shape if size > 1]
-        rows = sum(sizes) - len(self.coverage) + int(np.count_nonzero(self.coverage))
-        if len(sizes) == 2:  # a matrix's components can be mixed freely
-            rank = min(rank, *sizes)
-            return rank * (rows - rank)
-        return rank * (rows - len(sizes) + 1)
+        if self.order == 2:  # a matrix's components can be mixed freely
+            rank = min(rank, *(size for size in self.shape if size > 1))
+            return rank * (self._n_rows - rank)
+        return rank * (self._n_rows - self.order + 1)
 
     def _measure(self, rank: int) -> None:
         start = self.head_start = begin(self.entries, rank)

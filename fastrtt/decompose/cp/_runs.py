@@ -70,7 +70,7 @@ class Runner:
                 float(np.square(coverage[r]).sum() / coverage[r].sum()) for r in self.rows
             )
         self.target = Target(sizes, offsets, flags, rank, total, coverage, density, _WHOLE)
-        self._work = scratch_for(entries)
+        self.work = scratch_for(entries)
 
     @classmethod
     def complete(cls, core: Array, rank: int) -> "Runner":
@@ -85,7 +85,7 @@ class Runner:
         other.target = self.target._replace(
             squared_norm=total, coverage=np.empty(0), density=1.0, subspaces=subspaces
         )
-        other._work = scratch_for(compressed.core)
+        other.work = scratch_for(compressed.core)
         return other
 
     def model(self, factors: Array) -> Array:
@@ -125,6 +125,6 @@ class Runner:
 
     def run(self, factors: Array, settings: Settings) -> Run:
         """Descend from these factors, which are overwritten."""
-        arguments = self.entries.ravel(), self.target, factors, settings, self.report, self._work
+        arguments = self.entries.ravel(), self.target, factors, settings, self.report, self.work
         outcome = descend.unchecked(self.entries.itemsize, *arguments)
         return Run(factors, outcome, settings.tol)

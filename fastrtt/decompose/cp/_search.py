@@ -30,6 +30,7 @@ from fastrtt.decompose.tucker._compress import Compressed, compress, rough, squa
 
 # A trial only has to show which minimum it is heading for.
 _TRIAL = Settings(sweeps=3, damping=1e-2, tol=1e-4, max_iter=300, brief=60)
+_OPENING = _TRIAL._replace(tol=0.1, more_sweeps=True)
 _SPARSE = 0.01  # the ridge from which a filled core is no use: under 50 entries to a parameter
 _FEW_STEPS = 8  # if the whole tensor's equations serve for fewer steps, rows get their own
 # A core only has to tell strong components apart, and those have few minima.
@@ -94,7 +95,7 @@ class Search:
     def expand(self, factors: Array, compressed: Compressed) -> Array:
         """Return a start on the tensor, from factors of the core."""
         start = self.whole.blank()
-        expand(start, factors, compressed.vectors, compressed.plan)
+        expand.unchecked(8, start, factors, compressed.vectors, compressed.plan)
         return make_feasible(self.whole, start)
 
     def svd_start(self) -> Array:
@@ -198,7 +199,13 @@ class Search:
         damping = _NEAR if self.plain else _TRIAL.damping
         sweeps = 2 if self.many_gaps and not self.ridge else 0
         return Settings(
-            sweeps, damping, self.tol, self.max_iter, brief=_TRIAL.brief, ridge=self.ridge
+            sweeps,
+            damping,
+            self.tol,
+            self.max_iter,
+            brief=_TRIAL.brief,
+            ridge=self.ridge,
+            more_sweeps=not self.plain,
         )
 
     def _search_core(self, core: Runner, outside: float) -> list[Run]:
@@ -214,7 +221,10 @@ class Search:
         def is_clear(run: Run) -> bool:
             return core_stands_clear(self.problem, core, run, outside)
 
-        first = core.run(axes_start(core), _TRIAL)
+        # A start for the tensor needs few digits. Only minima that are to be compared need more.
+        first = core.run(axes_start(core), _OPENING)
+        if not is_clear(first):
+            first = core.run(first.factors, _TRIAL._replace(sweeps=0, damping=_NEAR))
         if is_clear(first):
             return [first]
         return restart(self.problem, core, first, next_trial, is_clear, _TRIALS_ON_CORE)

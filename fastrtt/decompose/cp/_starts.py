@@ -113,7 +113,7 @@ def debiased_start(runner: Runner, share: float, rng: np.random.Generator) -> Ar
 def make_feasible(runner: Runner, factors: Array) -> Array:
     """Turn each component's vectors to be as positive as they can, and clip them, in place."""
     if any(runner.bounded):
-        _turn_and_clip(factors, runner.target)
+        _turn_and_clip.unchecked(8, factors, runner.target)
     return factors
 
 

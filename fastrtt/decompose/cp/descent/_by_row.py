@@ -28,7 +28,7 @@ from fastrtt._jit import (
 from fastrtt._jit.simd import LANES, load, store, zeros
 from fastrtt._ops.lanes import cross_product, rows_of, take_matrix
 from fastrtt._ops.vectors import dot
-from fastrtt.decompose.cp.descent._als import update_rows
+from fastrtt.decompose.cp.descent._als import KEPT, update_rows
 from fastrtt.decompose.cp.descent._system import System, set_grams
 from fastrtt.decompose.cp.descent._target import Target
 
@@ -139,7 +139,12 @@ def alternate_by_row(
                     block[a, a] += ridge * target.density * system.others[mode, a, a]
                     slope[0, a] = relaxation * (dot(block[a], factors[row]) - right[a])
                 update_rows(
-                    rows_of(factors, row, 1), slope, block, target.nonnegative[mode] != 0, system
+                    rows_of(factors, row, 1),
+                    slope,
+                    block,
+                    target.nonnegative[mode] != 0,
+                    KEPT,
+                    system,
                 )
         count_work(work, len(seen.members) * block.size)
         sweep, ridge = sweep + 1, _FADING * ridge

@@ -4,8 +4,8 @@ import math
 from typing import NamedTuple
 
 from fastrtt._jit import Entries, Matrix, Workspace, copy, inner, kernel
-from fastrtt._ops.lanes import set_sum
-from fastrtt._ops.vectors import dot, scale_into
+from fastrtt._ops.lanes import inner_product, set_sum
+from fastrtt._ops.vectors import scale_into
 from fastrtt.decompose._progress import Report
 from fastrtt.decompose.cp._components import CANCELLING, cancellation, separation
 from fastrtt.decompose.cp.descent._als import alternate
@@ -46,6 +46,7 @@ class Settings(NamedTuple):
     rival: float = math.inf  # a squared error: the run gives up once it is unlikely to reach it
     brief: int = 2**62  # after this many steps its rival is an exact fit
     ridge: float = 0.0  # unless 0, `alternate_by_row` follows the sweeps, and begins with this
+    more_sweeps: bool = False  # whether the sweeps go on while they are the quicker way
 
 
 class Outcome(NamedTuple):
@@ -99,7 +100,9 @@ def descend(
     point, history = system.factors, History(steps, changes)
     exact, density = len(target.coverage) > 0, target.density
     copy(point, factors)
-    alternate(entries, target, system, gradient, settings.sweeps, work)
+    damping, sweeps_tol = settings.damping, settings.tol if settings.more_sweeps else 0.0
+    if alternate(entries, target, system, settings.sweeps, sweeps_tol, work):
+        damping = min(damping, _TEST_DAMPING)
     if settings.ridge:
         alternate_by_row(entries, target, system, settings.ridge, work)
     balance(system, target)
@@ -107,7 +110,7 @@ def descend(
     # With gaps, the gradient is scaled up to that of a whole tensor, which the system describes.
     loss = evaluate(entries, target, system, point, gradient, exact, work)
     scale_into(gradient, 1.0 / density, gradient)
-    damping, growth, least_promise = settings.damping, 4.0, math.inf
+    growth, least_promise = 4.0, math.inf
     n_iter, pairs, stalls, converged = 0, 0, 0, False
     heedless, earlier_loss = heedless_steps(target, len(entries)), math.inf
     while True:
@@ -152,7 +155,7 @@ def descend(
         if gain > 0.0:
             scale_into(trial_gradient, 1.0 / density, trial_gradient)
             set_sum(gradient, trial_gradient, -1.0, gradient)
-            short = dot(step, step) < _SHORT**2 * dot(point, point)
+            short = inner_product(step, step) < _SHORT**2 * inner_product(point, point)
             pairs = remember(history, pairs, system, step, gradient) if short else 0
             copy(gradient, trial_gradient)
             copy(point, trial)

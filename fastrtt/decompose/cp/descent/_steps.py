@@ -7,10 +7,11 @@ from fastrtt._jit import Cube, Matrix, Workspace, clear, copy, kernel, take, vie
 from fastrtt._ops.lanes import (
     add_scaled_columns,
     hadamard,
+    inner_product,
     set_sum,
     take_matrix,
 )
-from fastrtt._ops.vectors import dot, scale_into
+from fastrtt._ops.vectors import scale_into
 from fastrtt.decompose.cp.descent._system import Gaps, System, bending, mode_of, set_grams, solve
 from fastrtt.decompose.cp.descent._target import Target
 
@@ -80,14 +81,14 @@ def propose(
     hadamard(right, right, system.free)
     for i in range(count - 1, oldest - 1, -1):
         s, y = history.steps[i % MEMORY], history.changes[i % MEMORY]
-        shares[i % MEMORY] = dot(s, right) / dot(s, y)
+        shares[i % MEMORY] = inner_product(s, right) / inner_product(s, y)
         set_sum(right, right, -shares[i % MEMORY], y)
     solve(system, gaps, right, step, work)
     for i in range(oldest, count):
         s, y = history.steps[i % MEMORY], history.changes[i % MEMORY]
-        set_sum(step, step, shares[i % MEMORY] - dot(y, step) / dot(s, y), s)
+        set_sum(step, step, shares[i % MEMORY] - inner_product(y, step) / inner_product(s, y), s)
     hadamard(step, step, system.free)
-    return -dot(gaps.gradient, step)
+    return -inner_product(gaps.gradient, step)
 
 
 @kernel
@@ -109,11 +110,13 @@ def take_step(
                 move = max(move, -factors[row, k]) if target.nonnegative[mode] else move
                 expected += move * (move * system.damping[mode, k] - gaps.gradient[row, k])
                 step[row, k] = move
-    length = dot(step, step)
-    if length > _BENT**2 * dot(factors, factors):
+    length = inner_product(step, step)
+    if length > _BENT**2 * inner_product(factors, factors):
         bending(right, system, gaps, step, work)
         solve(system, gaps, right, trial, work)
-        if dot(trial, trial) < 0.25 * length:  # or else the expansion does not hold this far
+        if (
+            inner_product(trial, trial) < 0.25 * length
+        ):  # or else the expansion does not hold this far
             set_sum(step, step, 1.0, trial)
     set_sum(trial, factors, 1.0, step)
     for mode in range(len(target.sizes)):
@@ -132,7 +135,7 @@ def remember(history: History, count: int, system: System, step: Matrix, change:
         rows = mode_of(step, system.offsets, mode)
         add_scaled_columns(mode_of(change, system.offsets, mode), rows, system.damping[mode])
     hadamard(change, change, system.free)
-    if not dot(step, change) > 0.0:
+    if not inner_product(step, change) > 0.0:
         return 0
     copy(history.steps[count % MEMORY], step)
     copy(history.changes[count % MEMORY], change)

@@ -31,6 +31,7 @@ from fastrtt._ops.lanes import (
     add_scaled_columns,
     cross_product,
     hadamard,
+    inner_product,
     invert,
     product,
     rows_of,
@@ -38,8 +39,8 @@ from fastrtt._ops.lanes import (
     set_sum,
     take_matrix,
 )
-from fastrtt._ops.mttkrp import RESIDUAL, all_modes
-from fastrtt._ops.vectors import dot, scale_into
+from fastrtt._ops.mttkrp.one_pass import RESIDUAL, all_modes
+from fastrtt._ops.vectors import scale_into
 
 
 class System(NamedTuple):
@@ -189,7 +190,9 @@ def _secant(
 @inner
 def _tangent(out: Matrix, system: System, gaps: Gaps, step: Matrix, work: Workspace) -> None:
     """Set out = JᵀJ step, by a finite difference whose truncation and rounding are about equal."""
-    length = 2e-8 * math.sqrt(dot(system.factors, system.factors) / (dot(step, step) + 1e-250))
+    length = 2e-8 * math.sqrt(
+        inner_product(system.factors, system.factors) / (inner_product(step, step) + 1e-250)
+    )
     _secant(out, system, gaps, step, length, work)
 
 
@@ -246,17 +249,17 @@ def solve(system: System, gaps: Gaps, right: Matrix, out: Matrix, work: Workspac
     clear(out)
     hadamard(residual, residual, system.free)
     _precondition(direction, system, gaps, residual)
-    size = dot(residual, direction)
+    size = inner_product(residual, direction)
     enough = tol * tol * size
     for _ in range(max_steps):
         _apply(image, system, gaps, direction, work)
-        curvature = dot(direction, image)
+        curvature = inner_product(direction, image)
         if not curvature > 0.0:
             break
         set_sum(out, out, size / curvature, direction)
         set_sum(residual, residual, -size / curvature, image)
         _precondition(image, system, gaps, residual)
-        previous, size = size, dot(residual, image)
+        previous, size = size, inner_product(residual, image)
         if not size > enough:
             break
         set_sum(direction, image, size / previous, direction)

@@ -3,9 +3,16 @@
 from typing import NamedTuple
 
 from fastrtt._jit import Entries, Indices, Matrix, Vector, Workspace, inner, kernel, view
-from fastrtt._ops.lanes import add_product, cross_product, product, rows_of, take_matrix
-from fastrtt._ops.mttkrp import PLAIN, RESIDUAL, all_modes
-from fastrtt._ops.vectors import dot, scale_into
+from fastrtt._ops.lanes import (
+    add_product,
+    cross_product,
+    inner_product,
+    product,
+    rows_of,
+    take_matrix,
+)
+from fastrtt._ops.mttkrp.one_pass import PLAIN, RESIDUAL, all_modes
+from fastrtt._ops.vectors import scale_into
 from fastrtt.decompose.cp.descent._system import System, mode_of, set_grams
 
 
@@ -77,11 +84,11 @@ def evaluate(
     scale_into(gradient, -1.0, gradient)
     if exact:
         return loss
-    overlap = dot(mode_of(gradient, target.offsets, 0), factors)
+    overlap = inner_product(mode_of(gradient, target.offsets, 0), factors)
     for mode in range(len(target.sizes)):
         factor = mode_of(factors, target.offsets, mode)
         add_product(mode_of(gradient, target.offsets, mode), factor, system.others[mode])
-    return target.squared_norm + 2.0 * overlap + dot(system.grams[0], system.others[0])
+    return target.squared_norm + 2.0 * overlap + inner_product(system.grams[0], system.others[0])
 
 
 @inner

@@ -25,6 +25,7 @@ from fastrtt._jit import (
 from fastrtt._ops.lanes import (
     add_product,
     cross_product,
+    inner_product,
     invert_factor,
     orthonormalize_columns,
     padded,
@@ -34,8 +35,8 @@ from fastrtt._ops.lanes import (
     take_matrix,
 )
 from fastrtt._ops.modes import scratch_for
-from fastrtt._ops.mttkrp import TILE, Tile
-from fastrtt._ops.vectors import dot, scale_into, scramble
+from fastrtt._ops.mttkrp.tiles import TILE, Tile
+from fastrtt._ops.vectors import scale_into, scramble
 from fastrtt._validation import Array
 from fastrtt.decompose.cp.matrix._round_trip import round_trip
 from fastrtt.decompose.tucker._power import eigenvectors_in_lanes
@@ -122,7 +123,7 @@ def _project(out: Matrix, iterate: Iterate, turn: Matrix, work: Workspace) -> tu
     scale_into(small, -1.0, small)
     copy(rest, out)
     add_product(rest, right, small)
-    return dot(out, out), dot(rest, rest)
+    return inner_product(out, out), inner_product(rest, rest)
 
 
 @inner

@@ -1,6 +1,6 @@
 """Every mode's MTTKRP in one pass: the tensor contracted with the other factors, by component.
 
-The factors lie as in `lanes.py`. The tensor is read as a matrix, cut between two modes. Each entry
+The tensor is read as a matrix, cut between two modes. Each entry
 adds to a sum for its row and to one for its column, and those two small results are then spread
 over their modes, as in a dimension tree (Phan, Tichavský and Cichocki, 2013).
 """
@@ -29,7 +29,7 @@ from fastrtt._jit import (
     take,
     view,
 )
-from fastrtt._jit.simd import LANES, Register, fill_nan, load, prefetch, store, sums, zeros
+from fastrtt._jit.simd import LANES, fill_nan, load, store, sums, zeros
 from fastrtt._ops.blocks import Four, Starts, add_times, load_rows
 from fastrtt._ops.lanes import (
     four_entries,
@@ -42,9 +42,10 @@ from fastrtt._ops.lanes import (
     take_matrix,
     zero_rows,
 )
+from fastrtt._ops.mttkrp.tiles import TILE, Tile, contract_tile
 
-TILE = 8  # rows that are read together
 _CHUNK = 512  # columns whose factor and sums stay in the cache while the rows go by
+IN_CACHE = 1 << 16  # entries, which one thread reads
 
 PLAIN, SEEN, RESIDUAL = 0, 1, 2  # what `all_modes` contracts
 
@@ -57,17 +58,8 @@ class _Sides(NamedTuple):
     columns: Matrix
 
 
-class Tile(NamedTuple):
-    """A matrix whose rows begin `pitch` entries apart."""
-
-    entries: Entries
-    rows: int
-    columns: int
-    pitch: int
-
-
 @inner
-def _khatri_rao(out: Matrix, factors: Matrix, sizes: Indices) -> None:
+def khatri_rao(out: Matrix, factors: Matrix, sizes: Indices) -> None:
     """Set the first rows of `out` to the products of one row of each factor, in C order."""
     width, rows, offset = out.shape[1], 1, 0
     set_all(rows_of(out, 0, 1), 1.0)
@@ -88,7 +80,7 @@ def _spread(out: Matrix, partial: Matrix, factors: Matrix, sizes: Indices, scrat
     for mode in range(len(sizes) - 1, -1, -1):
         size = sizes[mode]
         rows, offset = rows // size, offset - size
-        _khatri_rao(scratch, factors, view(sizes, 0, mode))
+        khatri_rao(scratch, factors, view(sizes, 0, mode))
         for row in range(rows):
             for lane in range(0, width, LANES):
                 prefix, total = load(scratch, row * width + lane, LANES), zeros(np.float64)
@@ -98,42 +90,6 @@ def _spread(out: Matrix, partial: Matrix, factors: Matrix, sizes: Indices, scrat
                     store(out, at, LANES, load(out, at, LANES) + prefix * value)
                     total += value * load(factors, at, LANES)
                 store(partial, row * width + lane, LANES, total)
-
-
-@inlined
-def add_combination(
-    total: Register, array: Entries, starts: Starts, j: int, rows: Four
-) -> Register:
-    """Add four registers, each times entry j of its row of the array."""
-    a, b, c, d = four_entries(array, starts, j)
-    return total + a * rows[0] + b * rows[1] + c * rows[2] + d * rows[3]
-
-
-@inner
-def _contract_tile(
-    tile: Tile, weights: Matrix, factor: Matrix, by_row: Matrix, by_column: Matrix, ahead: Tile
-) -> None:
-    """by_row = tile × factor and by_column += tileᵀ × weights. The tile `ahead` is prefetched."""
-    width = weights.shape[1]
-    upper, lower = four_starts(0, tile.rows, tile.pitch), four_starts(4, tile.rows, tile.pitch)
-    upper_rows, lower_rows = four_starts(0, TILE, width), four_starts(4, TILE, width)
-    for lane in range(0, width, LANES):
-        upper_weights = load_rows(weights, upper_rows, lane, LANES)
-        lower_weights = load_rows(weights, lower_rows, lane, LANES)
-        upper_sums, lower_sums = zero_rows(), zero_rows()
-        for j in range(tile.columns):
-            prefetch(ahead.entries, ((j & 7) * ahead.pitch + j,))
-            at = j * width + lane
-            column = load(factor, at, LANES)
-            upper_sums = add_times(upper_sums, four_entries(tile.entries, upper, j), column)
-            lower_sums = add_times(lower_sums, four_entries(tile.entries, lower, j), column)
-            total = add_combination(
-                load(by_column, at, LANES), tile.entries, upper, j, upper_weights
-            )
-            total = add_combination(total, tile.entries, lower, j, lower_weights)
-            store(by_column, at, LANES, total)
-        store_rows(by_row, upper_rows, lane, LANES, upper_sums)
-        store_rows(by_row, lower_rows, lane, LANES, lower_sums)
 
 
 @inlined
@@ -218,12 +174,12 @@ def _pass_part(
             later = min((row + TILE) * pitch + column, entries.size)
             ahead = Tile(tail(entries, later), rows, length, pitch)
             if kind == PLAIN:
-                _contract_tile(tile, weights, factor, by_row, by_column, ahead)
+                contract_tile(tile, weights, factor, by_row, by_column, ahead)
             else:
                 _set_weights(by_row, model, h, i, rows)
                 total += _subtract_model(staged, tile, by_row, model.columns, column)
                 residual = Tile(tail(staged, 0), rows, length, staged_pitch)
-                _contract_tile(residual, weights, factor, by_row, by_column, ahead)
+                contract_tile(residual, weights, factor, by_row, by_column, ahead)
 
             for r in range(rows):
                 for lane in range(0, width, LANES):
@@ -237,12 +193,15 @@ def _pass_part(
 
 
 @inner
-def _cut(sizes: Indices, entries: int) -> tuple[int, int]:
+def best_cut(sizes: Indices, entries: int) -> tuple[int, int]:
     """Return how many modes index the rows, and the number of rows, for the least overhead."""
     best, best_rows, least, rows = 1, sizes[0], np.inf, 1
     for cut in range(1, len(sizes)):
         rows *= sizes[cut - 1]
-        cost = rows + 2.0 * (entries // rows)
+        columns = entries // rows
+        cost = rows + 2.0 * columns
+        if entries < IN_CACHE and columns <= 2 * _CHUNK:  # then a column costs less than a row
+            cost = rows + (0.3 + 0.035 * (-rows % TILE)) * columns
         if cost < least:
             best, best_rows, least = cut, rows, cost
     return best, best_rows
@@ -266,7 +225,7 @@ def all_modes(
     contracted.
     """
     width, parts = factors.shape[1], work.threads.parts
-    cut, rows = _cut(sizes, entries.size)
+    cut, rows = best_cut(sizes, entries.size)
     pitch, before, after = entries.size // rows, view(sizes, 0, cut - 1), tail(sizes, cut)
     offset, size = 0, sizes[cut - 1]
     for mode in range(cut - 1):
@@ -279,14 +238,14 @@ def all_modes(
     model_head, work = take_matrix(work, len(head) if kind != PLAIN else 0, width)
     model_columns, work = take_matrix(work, rank if kind == RESIDUAL else 0, whole)
     if kind != PLAIN:
-        _khatri_rao(model_head, model, before)
-        _khatri_rao(columns, rows_of(model, offset + size, len(trailing)), after)
+        khatri_rao(model_head, model, before)
+        khatri_rao(columns, rows_of(model, offset + size, len(trailing)), after)
     for k in range(len(model_columns)):
         for j in range(whole):
             model_columns[k, j] = columns[j, k] if j < pitch else 0.0
     subtracted = _Sides(model_head, rows_of(model, offset, size), model_columns)
-    _khatri_rao(head, leading, before)
-    _khatri_rao(columns, trailing, after)
+    khatri_rao(head, leading, before)
+    khatri_rao(columns, trailing, after)
 
     count = len(head) + size + pitch
     height = count + 2 * TILE + TILE * (min(pitch, _CHUNK) + 2 * LANES) // width + 1
