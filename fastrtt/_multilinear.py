@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -89,16 +88,19 @@ def _as_factors(factors: Any, shape: tuple[int, ...], mode: int) -> tuple[list[A
     return given, rank
 
 
+def flat_components(factors: Sequence[Array], rank: int) -> Array:
+    """Return each component's outer product as a flat row: the Khatri–Rao product, transposed."""
+    rows = np.ones((rank, 1))
+    for factor in factors[::-1]:
+        rows = np.einsum("br,ra->rba", factor, rows, order="C").reshape(rank, -1)
+    return rows
+
+
 def _by_blas(tensor: Array, factors: list[Array], mode: int, rank: int) -> Array:
     """Contract the longer side of the mode in one matrix product, and then the other side."""
-
-    def khatri_rao(side: list[Array]) -> Array:
-        start = np.ones((1, rank))
-        product = reduce(lambda a, b: (a[:, None] * b).reshape(-1, rank), side, start)
-        return product.astype(tensor.dtype, copy=False)
-
     before, size, after = around(tensor, mode).shape
-    left, right = khatri_rao(factors[:mode]), khatri_rao(factors[mode + 1 :])
+    sides = flat_components(factors[:mode], rank), flat_components(factors[mode + 1 :], rank)
+    left, right = (side.T.astype(tensor.dtype, order="C") for side in sides)
     if after >= before:
         partial = (tensor.reshape(-1, after) @ right).reshape(before, size, rank)
         return np.asarray(np.einsum("air,ar->ir", partial, left))

@@ -59,3 +59,35 @@ def test_a_run_through_a_core_is_the_run_on_the_tensor_that_it_stands_for(shape,
     ours, theirs = (r.run(start.copy(), Settings(4, 1.0, 0.0, 0)) for r in (through, whole))
     np.testing.assert_allclose(ours.factors, theirs.factors, atol=1e-7)
     assert ours.loss == pytest.approx(np.sum((whole.model(ours.factors) - tensor) ** 2))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "rank"),
+    [((9, 8), 2), ((7, 9, 11), 9), ((90, 2, 3), 2), ((5, 4, 6, 3), 3), ((41, 40, 40), 2)],
+)
+def test_whole_sweeps_match_their_naive_twin(shape, rank, dtype):
+    rng = np.random.default_rng(0)
+    tensor = rng.standard_normal(shape).astype(dtype)
+    runner = runner_of(tensor, rank)
+    factors = [rng.standard_normal((size, rank)) for size in tensor.shape]
+    run = runner.run(runner.stack(factors), Settings(2, 1.0, 0.0, 0))
+    for _ in range(2):
+        sweep_by_row(tensor, factors, 0.0)
+    expected = khatri_rao(factors).sum(axis=1).reshape(tensor.shape)
+    np.testing.assert_allclose(runner.model(run.factors), expected, atol=1e-6)
+
+
+def test_further_sweeps_reach_a_bounded_minimum_that_the_gradient_confirms():
+    rng = np.random.default_rng(0)
+    factors = [np.maximum(rng.standard_normal((size, 3)), 0) for size in (14, 15, 16)]
+    tensor = khatri_rao(factors).sum(axis=1).reshape(14, 15, 16)
+    tensor += 0.1 * rng.standard_normal(tensor.shape)
+    runner = Runner(tensor, np.sum(tensor**2), 3, (True,) * 3, np.empty(0), new_report())
+    swept, stepped = (
+        runner.run(runner.stack(factors), Settings(0, 1e-2, 1e-5, 50, more_sweeps=more))
+        for more in (True, False)
+    )
+    assert swept.outcome.converged and swept.outcome.n_iter < 2 < stepped.outcome.n_iter
+    assert swept.loss == pytest.approx(stepped.loss, rel=1e-9)
+    assert swept.factors.min() == 0

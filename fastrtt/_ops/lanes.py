@@ -79,15 +79,14 @@ def rows_of(matrix: Matrix, first: int, count: int) -> Matrix:
 
 
 @inner
-def _product(out: Matrix, left: Matrix, pitch: int, step: int, right: Matrix, add: bool) -> None:
-    """Set or add out[i] = Σ_k left[i × pitch + k × step] right[k]."""
+def _product(out: Matrix, left: Matrix, right: Matrix, add: bool) -> None:
     rows, width = out.shape
     for row in range(0, rows, 4):
-        sources, targets = four_starts(row, rows, pitch), four_starts(row, rows, width)
+        sources, targets = four_starts(row, rows, left.shape[1]), four_starts(row, rows, width)
         for lane in range(0, width, LANES):
             totals = load_rows(out, targets, lane, LANES) if add else zero_rows()
             for k in range(len(right)):
-                scales = four_entries(left, sources, k * step)
+                scales = four_entries(left, sources, k)
                 totals = add_times(totals, scales, load(right, k * width + lane, LANES))
             store_rows(out, targets, lane, LANES, totals)
 
@@ -95,19 +94,32 @@ def _product(out: Matrix, left: Matrix, pitch: int, step: int, right: Matrix, ad
 @inlined
 def product(out: Matrix, left: Matrix, right: Matrix) -> None:
     """out = left × right."""
-    _product(out, left, left.shape[1], 1, right, False)
+    _product(out, left, right, False)
 
 
 @inlined
 def add_product(out: Matrix, left: Matrix, right: Matrix) -> None:
     """out += left × right."""
-    _product(out, left, left.shape[1], 1, right, True)
+    _product(out, left, right, True)
 
 
-@inlined
+@inner
 def cross_product(out: Matrix, left: Matrix, right: Matrix) -> None:
-    """out = leftᵀ × right."""
-    _product(out, left, 1, left.shape[1], right, False)
+    """out = leftᵀ × right. Odd and even rows have their own sums, which hides their latency."""
+    (rows, width), pitch, count = out.shape, left.shape[1], len(right)
+    for row in range(0, rows, 4):
+        sources, targets = four_starts(row, rows, 1), four_starts(row, rows, width)
+        for lane in range(0, width, LANES):
+            even = odd = zero_rows()
+            if count & 1:
+                even = add_times(even, four_entries(left, sources, 0), load(right, lane, LANES))
+            for k in range(count & 1, count, 2):
+                at = k * width + lane
+                odd = add_times(odd, four_entries(left, sources, k * pitch), load(right, at, LANES))
+                scales = four_entries(left, sources, (k + 1) * pitch)
+                even = add_times(even, scales, load(right, at + width, LANES))
+            totals = even[0] + odd[0], even[1] + odd[1], even[2] + odd[2], even[3] + odd[3]
+            store_rows(out, targets, lane, LANES, totals)
 
 
 @inner

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fastrtt._jit import Entries, OutputEntries, Vector, clear, inner
+from fastrtt._jit import Entries, Matrix, OutputEntries, Vector, clear, inner, tail, view
 from fastrtt._jit.simd import LANES, load, store, sums, zeros
 
 
@@ -62,6 +62,22 @@ def distance(x: Vector, a: float, y: Vector) -> float:
         total += gap * gap
         i += LANES
     return math.sqrt(sums((total,))[0])
+
+
+@inner
+def cholesky_row(matrix: Matrix, i: int, least: float) -> bool:
+    """Replace row i of a symmetric matrix by that of its lower Cholesky factor, as those above are.
+
+    Return whether the pivot exceeds `least`. If it does not, its column is zero.
+    """
+    row = matrix[i]
+    for j in range(i):
+        left = row[j] - dot(view(row, 0, j), matrix[j])
+        row[j] = left / matrix[j, j] if matrix[j, j] else 0.0
+    pivot = row[i] - dot(view(row, 0, i), row)
+    clear(tail(row, i))
+    row[i] = math.sqrt(pivot) if pivot > least else 0.0
+    return bool(pivot > least)
 
 
 @inner

@@ -14,9 +14,8 @@ from fastrtt._jit import (
     inner,
     kernel,
     tail,
-    view,
 )
-from fastrtt._ops.vectors import add_scaled, dot
+from fastrtt._ops.vectors import add_scaled, cholesky_row, dot
 
 
 @kernel
@@ -142,13 +141,10 @@ def is_norm_under(matrix: InputMatrix, limit: float) -> bool:
     lower = np.empty((len(matrix), len(matrix)))
     for i in range(len(matrix)):
         for j in range(i + 1):
-            left = -dot(matrix[i], matrix[j]) - dot(view(lower[i], 0, j), view(lower[j], 0, j))
-            if j < i:
-                lower[i, j] = left / lower[j, j]
-            elif left + limit * limit > 0:
-                lower[i, i] = math.sqrt(left + limit * limit)
-            else:
-                return False
+            lower[i, j] = -dot(matrix[i], matrix[j])
+        lower[i, i] += limit * limit
+        if not cholesky_row(lower, i, 0.0):
+            return False
     return True
 
 

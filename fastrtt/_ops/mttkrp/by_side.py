@@ -66,7 +66,7 @@ def next_mode(
     out: Matrix,
     work: Workspace,
 ) -> None:
-    """Set `out` to a mode's MTTKRP. Modes come in order from 0, and `partial` lasts between them."""
+    """Set `out` to a mode's MTTKRP. Modes come in order, and `partial` lasts between them."""
     (cut, rows), order = best_cut(sizes, entries.size), len(sizes)
     first, last = (0, cut) if mode < cut else (cut, order)
     if mode == first:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastrtt._multilinear import flat_components
 from fastrtt._ops.lanes import padded
 from fastrtt._ops.modes import project, scratch_for
 from fastrtt._validation import Array
@@ -91,9 +92,7 @@ class Runner:
     def model(self, factors: Array) -> Array:
         """Return the tensor that the factors stand for."""
         first, *rest = self.split(factors)
-        others = np.ones((self.rank, 1))
-        for factor in rest[::-1]:
-            others = np.einsum("br,ra->rba", factor, others, order="C").reshape(self.rank, -1)
+        others = flat_components(rest, self.rank)
         return project(others, np.ascontiguousarray(first), 0).reshape(self.target.sizes)
 
     def blank(self) -> Array:

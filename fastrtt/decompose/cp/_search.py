@@ -24,7 +24,7 @@ from fastrtt.decompose.cp._starts import (
     make_feasible,
     pencil_start,
 )
-from fastrtt.decompose.cp.descent._by_row import MOST_LISTED
+from fastrtt.decompose.cp.descent._seen import MOST_LISTED
 from fastrtt.decompose.cp.descent._solver import Settings, heedless_steps
 from fastrtt.decompose.tucker._compress import Compressed, compress, rough, squared_norm
 
@@ -65,7 +65,7 @@ class Search:
         The fewer entries there are to a parameter, the more freely a component can run off.
         """
         problem, whole = self.problem, self.whole
-        if not self.many_gaps or problem.n_seen * (whole.entries.ndim + 1) > MOST_LISTED:
+        if not self.many_gaps or problem.n_seen * whole.entries.ndim > MOST_LISTED:
             return 0.0
         if heedless_steps(whole.target, whole.entries.size) >= _FEW_STEPS:
             return 0.0
@@ -188,7 +188,7 @@ class Search:
 
         trial = _TRIAL._replace(sweeps=0, ridge=self.ridge)
         start = debiased_start(whole, self.share, self.rng)
-        # A run that is heading for the best fit ends within a few steps of the sweeps.
+        # A run that is heading for the best fit is nearly there within a few steps of the sweeps.
         first = whole.run(start, trial._replace(tol=self.tol, max_iter=self.max_iter, brief=20))
         if is_clear(first):
             return self._finish(first)

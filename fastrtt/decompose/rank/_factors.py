@@ -8,7 +8,7 @@ import math
 from fastrtt._jit import InputMatrix, Matrix, Vector, Workspace, clear, copy, inner, kernel
 from fastrtt._ops.lanes import take_matrix
 from fastrtt._ops.layout import Modes, all_of, piece
-from fastrtt._ops.vectors import add_scaled, dot, scale_into
+from fastrtt._ops.vectors import add_scaled, cholesky_row, dot, scale_into
 from fastrtt.decompose.rank_one._found import add_outer
 
 _DEPENDENT = 1e-12  # a unit vector with a squared distance under this from a span lies in it
@@ -28,19 +28,10 @@ def _overlaps(out: Matrix, rows: Matrix, modes: Modes, chosen: int) -> None:
 
 @inner
 def _cholesky(matrix: Matrix, least: float) -> bool:
-    """Replace a matrix by its lower Cholesky factor. Return whether all pivots exceed `least`.
-
-    The column of any other pivot is zero.
-    """
+    """Replace a matrix by its lower Cholesky factor. Return whether all pivots exceed `least`."""
     is_definite = True
-    for b in range(len(matrix)):
-        for a in range(b, len(matrix)):
-            for k in range(b):
-                matrix[a, b] -= matrix[a, k] * matrix[b, k]
-        inverse = 1.0 / math.sqrt(matrix[b, b]) if matrix[b, b] > least else 0.0
-        is_definite = is_definite and inverse > 0.0
-        for a in range(len(matrix)):
-            matrix[a, b] = inverse * matrix[a, b] if a >= b else 0.0
+    for i in range(len(matrix)):
+        is_definite &= cholesky_row(matrix, i, least)
     return is_definite
 
 

@@ -47,10 +47,8 @@ def update_rows(
                 old = factor[i, k]
                 new = factor[i, k] = max(old - step * slope[i, k], kept * old)
                 for lane in range(0, width, LANES):
-                    at, change = (
-                        i * width + lane,
-                        (new - old) * load(block, k * width + lane, LANES),
-                    )
+                    change = (new - old) * load(block, k * width + lane, LANES)
+                    at = i * width + lane
                     store(slope, at, LANES, load(slope, at, LANES) + change)
 
 
@@ -71,21 +69,14 @@ def _set_slope(
 ) -> float:
     """Set a mode's part of half the gradient, and its `others`. Return the squared error."""
     if not _goes_by_side(entries, target):
-        return evaluate(
-            entries, target, system, system.factors, gradient, len(target.coverage) > 0, work
-        )
-    factor, slope = (
-        mode_of(system.factors, target.offsets, mode),
-        mode_of(gradient, target.offsets, mode),
-    )
-    others = system.others[mode]
+        has_gaps = len(target.coverage) > 0
+        return evaluate(entries, target, system, system.factors, gradient, has_gaps, work)
+    factor = mode_of(system.factors, target.offsets, mode)
+    slope, others = mode_of(gradient, target.offsets, mode), system.others[mode]
     product_without(others, system.grams, mode, mode)
     next_mode(entries, target.sizes, system.factors, mode, partial, slope, work)
-    loss = (
-        target.squared_norm
-        - 2.0 * inner_product(slope, factor)
-        + inner_product(system.grams[mode], others)
-    )
+    model_norm = inner_product(system.grams[mode], others)
+    loss = target.squared_norm - 2.0 * inner_product(slope, factor) + model_norm
     scale_into(slope, -1.0, slope)
     add_product(slope, factor, others)
     return loss
@@ -97,8 +88,8 @@ def alternate(
 ) -> bool:
     """Update each of the system's factors in turn. Missing entries count as the model has them.
 
-    Unless `tol` is 0, a small complete tensor gets more sweeps, while they near it more quickly than
-    second-order steps would. Return whether they seem to have met it.
+    Unless `tol` is 0, a small complete tensor gets more sweeps, while they near it more quickly
+    than second-order steps would. Return whether they seem to have met it.
     """
     (rows, width), by_side = system.factors.shape, _goes_by_side(entries, target)
     gradient, work = take_matrix(work, rows, width)
@@ -106,8 +97,8 @@ def alternate(
     if by_side:
         partial, work = take_partial(work, target.sizes, len(entries), width)
     set_grams(system, system.factors)
-    earlier_loss = earlier_gain = math.inf
-    for sweep in range(_MOST_SWEEPS if by_side and tol else sweeps):
+    goes_on, earlier_loss, earlier_gain = by_side and tol > 0.0, math.inf, math.inf
+    for sweep in range(_MOST_SWEEPS if goes_on else sweeps):
         for mode in range(len(target.sizes)):
             loss = _set_slope(entries, target, system, mode, partial, gradient, work)
             factor = mode_of(system.factors, target.offsets, mode)
@@ -119,10 +110,10 @@ def alternate(
             cross_product(system.grams[mode], factor, factor)
         gain, earlier_loss = earlier_loss - loss, loss
         rate, enough, earlier_gain = gain / earlier_gain, tol * tol * loss, gain
-        if sweep + 1 < max(sweeps, 3):  # the rate needs three sweeps
+        if not goes_on or sweep + 1 < max(sweeps, 3):  # the rate needs three sweeps
             continue
         if gain * rate <= enough * (1.0 - rate) or not gain > 0.0:
-            return by_side and tol > 0.0
+            return True
         if sweep + 1 >= _PATIENCE and gain * rate ** (_MOST_SWEEPS - sweep) > enough:
             break
     return False

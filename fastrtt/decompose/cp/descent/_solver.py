@@ -33,6 +33,8 @@ _CANCELLED = 1e-4  # under this share of the squared norm, the error needs the e
 _SHORT = 0.03  # a step under this share of the factors' norm sees a constant curvature
 _WINDOW = 10  # steps over which progress is judged
 _PATIENCE = 30  # windows at its present pace that a run may need to reach its rival
+_NEARLY = 1e-3  # a run that meets this tolerance gets one window more than its `brief`
+_AFTER_ROWS = 21.0  # steps that heed no gaps, after sweeps by row
 _LARGE = 1e6  # entries
 _LEAST_DAMPING = 1e-14
 _TEST_DAMPING = 1e-6  # the most that the test of convergence may use, since damping hides a slope
@@ -113,6 +115,8 @@ def descend(
     growth, least_promise = 4.0, math.inf
     n_iter, pairs, stalls, converged = 0, 0, 0, False
     heedless, earlier_loss = heedless_steps(target, len(entries)), math.inf
+    # Sweeps by row end near a minimum. There the history makes up for the cheap matrix.
+    cheap_steps = _AFTER_ROWS if settings.ridge else heedless
     while True:
         scale = max(target.squared_norm, density * squared_weights(system))
         if not exact and loss < _CANCELLED * scale and len(target.subspaces.ranks) == 0:
@@ -121,11 +125,16 @@ def descend(
         blur = _ROUNDING * (math.sqrt(loss * scale) if exact else scale)
         enough = settings.tol**2 * loss + _ROUNDING**2 * scale
         report[0].loss = loss
-        gaps = Gaps(n_iter >= heedless, entries, target.sizes, target.coverage, density, gradient)
+        gaps = Gaps(
+            n_iter >= cheap_steps, entries, target.sizes, target.coverage, density, gradient
+        )
         set_free(system, target, gradient)
         set_damping(system, damping)
         promise = density * propose(step, system, gaps, history, pairs, work)
         converged = promise <= enough
+        if converged and heedless <= n_iter < cheap_steps:  # only the true matrix can confirm it
+            cheap_steps, pairs = 0.0, 0
+            continue
         if converged and damping > _TEST_DAMPING:
             set_damping(system, _TEST_DAMPING)
             converged = density * propose(trial, system, gaps, history, 0, work) <= enough
@@ -137,7 +146,8 @@ def descend(
             break
         if n_iter % _WINDOW == 0:
             progress, earlier_loss = earlier_loss - loss, loss
-            rival = settings.rival if n_iter < settings.brief else 0.0
+            brief = settings.brief + (_WINDOW if promise < _NEARLY**2 * loss else 0)
+            rival = settings.rival if n_iter < brief else 0.0
             if loss - rival > _PATIENCE * progress:
                 break
             # A fit that creeps towards infinity is followed further where that costs little.

@@ -1,0 +1,1 @@
+"""`CPTransformer`, and the fits and scores behind it."""
