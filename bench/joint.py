@@ -122,7 +122,9 @@ def _tensortools_cp(case, tensor):
     if np.isnan(tensor).any():
         options["mask"], tensor = np.isfinite(tensor), np.nan_to_num(tensor)
         method = tensortools.mcp_als
-    method = tensortools.ncp_hals if case.nonnegative else method
+    if case.nonnegative:
+        method, corner = tensortools.ncp_hals, np.ones((3,) * tensor.ndim)
+        method(corner, 2, max_iter=1, verbose=False)  # it compiles here, outside the time limit
     return (
         lambda n: method(tensor, case.rank, max_iter=n - 1, **options),
         lambda found: found.factors.full(),

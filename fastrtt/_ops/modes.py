@@ -6,6 +6,7 @@ for its packing to pay, and its threads would spin against Numba's.
 """
 
 import math
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from fastrtt._jit import (
     InputMatrix,
     Matrix,
     RealCube,
+    Threads,
     Vector,
     Workspace,
     clear,
@@ -280,9 +282,15 @@ def mode_gram(cube: RealCube, fill: float, out: Matrix, work: Workspace) -> None
     count_work(work, cube.size * (1 + size // 16))
 
 
+@cache
+def _on_the_heap(threads: Threads) -> Workspace:
+    """Return a workspace with no space of its own, which calls can therefore share."""
+    return workspace(0, threads)
+
+
 def scratch_for(tensor: Array) -> Workspace:
     """Return a workspace with the threads that passes over this tensor repay."""
-    return workspace(0, threads_for(tensor.size))
+    return _on_the_heap(threads_for(tensor.size))
 
 
 def around(tensor: Array, mode: int) -> Array:

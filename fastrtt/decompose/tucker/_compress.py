@@ -30,6 +30,7 @@ from fastrtt._validation import Array
 from fastrtt.decompose.tucker._subspace import Search, for_entries, leading_vectors
 
 _SMALL_SCRATCH = 1 << 13  # entries that spare a small tensor any further allocation
+_NARROW = 8  # entries in a row
 # Between these squared norms, the fourth powers that the solvers form neither overflow nor vanish.
 _SAFE = 1e-60, 1e60
 
@@ -75,11 +76,15 @@ class Compressed(NamedTuple):
 
 @lru_cache(maxsize=256)
 def _plan(shape: tuple[int, ...], ranks: tuple[int, ...]) -> Plan:
-    """Begin with the shortest mode that shrinks the tensor well: its Gram matrix costs least."""
+    """Begin with the shortest mode that shrinks the tensor well: its Gram matrix costs least.
 
-    def priority(mode: int) -> tuple[bool, float]:
+    A mode just before a tiny one comes later, since its passes would leave most lanes empty.
+    """
+
+    def priority(mode: int) -> tuple[bool, bool, float]:
         size, rank = shape[mode], ranks[mode]
-        return (False, size) if size >= 3 * rank else (True, rank / size)
+        is_narrow = 1 < math.prod(shape[mode + 1 :]) < _NARROW
+        return (False, is_narrow, size) if size >= 3 * rank else (True, is_narrow, rank / size)
 
     order = sorted(range(len(shape)), key=priority)
     starts = [0, *accumulate(size * rank for size, rank in zip(shape, ranks, strict=True))]

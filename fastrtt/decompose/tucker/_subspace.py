@@ -100,6 +100,17 @@ def _gram_times(out: Matrix, cube: RealCube, fill: float, rows: Matrix, work: Wo
         _transpose(out, columns)
 
 
+@inner
+def _weight(values: Vector, k: int, count: int, search: Search) -> float:
+    """Return the squared norm that Ritz vector k has yet to gain, over its squared residual."""
+    value = max(values[k], _ROUNDING * values[0])
+    if search.needed >= count:
+        return 1.0 / value
+    # Its image is what counts. A spare Ritz value is at least about half of the next eigenvalue.
+    shrinking = min(2.0 * values[search.needed] / value, 1.0)
+    return shrinking**2 / value if k < search.needed else 0.0
+
+
 @kernel
 def _by_krylov(
     cube: RealCube, fill: float, search: Search, out: Matrix, work: Workspace
@@ -121,7 +132,7 @@ def _by_krylov(
             _gram_times(out, cube, fill, rows_of(basis, 0, count), work)
             orthonormalize(out, 0)
             copy(basis, out)
-    used, fresh, captured = 0, count, 0.0
+    used, fresh, captured, converged = 0, count, 0.0, False
     for _ in range(search.max_steps):
         orthonormalize(rows_of(basis, 0, used + fresh), used)
         _gram_times(rows_of(images, used, fresh), cube, fill, rows_of(basis, used, fresh), work)
@@ -152,13 +163,19 @@ def _by_krylov(
             captured += values[k]
             squared = dot(ritz[k], ritz[k])
             if squared > (_ROUNDING * values[0]) ** 2:
-                gain += squared / max(values[k], _ROUNDING * values[0])
+                gain += _weight(values, k, count, search) * squared
                 if used + fresh < capacity:
                     copy(basis[used + fresh], ritz[k])
                     fresh += 1
-        if complete or gain <= search.tol**2 * max(search.squared_norm - captured, 0.0):
-            return captured, True
-    return captured, False
+        converged = complete or gain <= search.tol**2 * max(search.squared_norm - captured, 0.0)
+        if converged:
+            break
+    if search.rough:  # the images of the Ritz vectors are a step further on, at no cost
+        for k in range(count):
+            scale_into(out[k], values[k], out[k])
+            add_scaled(out[k], 1.0, ritz[k])
+        orthonormalize(out, 0)
+    return captured, converged
 
 
 @inner

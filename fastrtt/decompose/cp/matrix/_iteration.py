@@ -35,6 +35,7 @@ from fastrtt._ops.lanes import (
     take_matrix,
 )
 from fastrtt._ops.modes import scratch_for
+from fastrtt._ops.mttkrp.one_pass import IN_CACHE
 from fastrtt._ops.mttkrp.tiles import TILE, Tile
 from fastrtt._ops.vectors import scale_into, scramble
 from fastrtt._validation import Array
@@ -188,7 +189,8 @@ def finish(
             least = _set_factors(out, left, turn, projected, work)
             return loss if least > _RESOLVED * total else math.nan
         # A random start takes a few steps to show its pace. A probe shows it at once.
-        is_slow = step > 3 and gain * (gain / earlier_gain) ** (max_steps - step) > enough
+        last_gain = gain * (gain / earlier_gain) ** (max_steps - step)
+        is_slow = step > 3 and last_gain > enough and matrix.size > IN_CACHE
         if step == max_steps or is_slow or (sampled and lengths[rank] > _SLOW * weakest):
             break
         round_trip(_every(matrix, 1), right, left, image, False, work)
