@@ -42,7 +42,9 @@ from fastrtt._validation import Array
 from fastrtt.decompose.cp.matrix._round_trip import round_trip
 from fastrtt.decompose.tucker._power import eigenvectors_in_lanes
 
-_MISS_CHANCE = 1e-6  # that all the probes begin too near orthogonal to a vector to show it
+# The chance that all the probes begin too near orthogonal to a vector to show it. That can hide a
+# component from a sampled start, or, which matters far less, understate the last gradient.
+_MISS_CHANCE, _SLOPE_CHANCE = 1e-6, 1e-3
 _RESOLVED = 1e-6  # the share of the squared norm down to which a square keeps ten digits
 
 # These change only the speed.
@@ -128,11 +130,11 @@ def _project(out: Matrix, iterate: Iterate, turn: Matrix, work: Workspace) -> tu
 
 
 @inner
-def _next_value(growths: Vector, steps: int, size: int) -> float:
+def _next_value(growths: Vector, steps: int, size: int, chance: float) -> float:
     """Bound the next eigenvalue of AᵀA, from the logarithm of each probe's growth."""
     if len(growths) == 0:
         return math.inf
-    overlap = math.log(_MISS_CHANCE) / len(growths) - 0.5 * math.log(size)
+    overlap = math.log(chance) / len(growths) - 0.5 * math.log(size)
     largest = -math.inf
     for growth in growths:
         largest = max(largest, growth)
@@ -183,9 +185,11 @@ def finish(
             weakest = min(weakest, lengths[k])
         for k in range(width - rank):
             growths[k] += math.log(lengths[rank + k])
+        is_top = not sampled or _next_value(growths, step, size, _MISS_CHANCE) < weakest
         # The gain measures the gradient half a step ago. At most this share of it is left.
-        share, enough = _next_value(growths, step, size) / weakest, tol * tol * loss
-        if (share < 1.0 or not sampled) and min(share, 1.0) * gain <= enough:
+        share = min(_next_value(growths, step, size, _SLOPE_CHANCE) / weakest, 1.0)
+        enough = tol * tol * loss
+        if is_top and share * gain <= enough:
             least = _set_factors(out, left, turn, projected, work)
             return loss if least > _RESOLVED * total else math.nan
         # A random start takes a few steps to show its pace. A probe shows it at once.
