@@ -59,7 +59,7 @@ def fit_rank(
     if not (rank and problem.squared_norm):
         run = closed_form(runner.blank(), problem.squared_norm, True)
     elif init is None and search.plain and problem.order < 3:
-        run = truncated_svd(runner, problem.head_start, tol, max_iter)
+        run = truncated_svd(runner, problem.first_iterate(rank), tol, max_iter)
     else:
         run = _first_run(search, init)
         for _ in range((n_init or 1) - 1):

@@ -9,7 +9,7 @@ from fastrtt._jit import RealMatrix, Vector, kernel
 from fastrtt._ops.layout import memory_order
 from fastrtt._validation import Array, as_incomplete_tensor
 from fastrtt.decompose._labels import labels_of
-from fastrtt.decompose.cp.matrix._iteration import begin
+from fastrtt.decompose.cp.matrix._iteration import Iterate, begin
 from fastrtt.decompose.tucker._compress import exact_loss, is_safe, rescaled, squared_norm
 
 _COMPLETE = np.empty(0)
@@ -17,6 +17,8 @@ _COMPLETE = np.empty(0)
 
 class Problem:
     """A checked tensor, in which NaN marks a missing entry.
+
+    Given the `rank` of the first fit, the pass that measures a matrix also begins that fit.
 
     Attributes
     ----------
@@ -36,8 +38,6 @@ class Problem:
         The squared error in `entries` that is only rounding, so that no fit can be better.
     coverage : ndarray
         The share that is seen of each slice of `entries`, mode after mode. Empty without gaps.
-    head_start : Iterate or None
-        Given the `rank` of the one fit to come, the pass that measures a matrix also begins it.
     """
 
     def __init__(self, tensor: ArrayLike, rank: int = 0) -> None:
@@ -65,8 +65,15 @@ class Problem:
             return rank * (self._n_rows - rank)
         return rank * (self._n_rows - self.order + 1)
 
+    def first_iterate(self, rank: int) -> Iterate | None:
+        """Return the first step of a matrix's fit, as `begin` does, for the caller to carry on."""
+        if rank in self._head_starts:
+            return self._head_starts.pop(rank)
+        return begin(self.entries, rank)
+
     def _measure(self, rank: int) -> None:
-        start = self.head_start = begin(self.entries, rank)
+        start = begin(self.entries, rank)
+        self._head_starts = {rank: start}
         self.squared_norm = start.squared_norm if start else squared_norm(self.entries)
         if not math.isnan(self.squared_norm):
             return

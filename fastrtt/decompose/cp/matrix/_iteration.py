@@ -21,6 +21,7 @@ from fastrtt._jit import (
     kernel,
     tail,
     take,
+    view,
 )
 from fastrtt._ops.lanes import (
     add_product,
@@ -50,6 +51,7 @@ _RESOLVED = 1e-6  # the share of the squared norm down to which a square keeps t
 # These change only the speed.
 _MOST_STEPS = 12  # past these, Krylov iteration is quicker
 _SLOW = 0.35  # the ratio of eigenvalues at which five digits take that many
+_SLOW_IN_SAMPLE = 0.6  # its noise is stronger than that of the whole
 _LOPSIDED = 16  # past this ratio of the sides, a Gram matrix is quicker
 _STRIDE = 17  # between the rows of the sample
 
@@ -65,15 +67,15 @@ class Iterate(NamedTuple):
 
 
 def begin(tensor: Array, rank: int) -> Iterate | None:
-    """Take the first step, unless the C-ordered tensor is not a matrix that the method suits."""
+    """Take the first step, if the C-ordered tensor is a matrix that the method may suit."""
     short, width = min(tensor.shape), padded(rank)
     if tensor.ndim != 2 or not 0 < 4 * width <= short or max(tensor.shape) > _LOPSIDED * short:
         return None
     rows, columns = tensor.shape
     right, image = np.empty((columns, width)), np.empty((columns, width))
     left = np.empty((rows + TILE, width))
-    total = _begin(tensor, rank, right, left, image, scratch_for(tensor))
-    return Iterate(rank, right, left, image, total)
+    has_gap, total = _begin(tensor, rank, right, left, image, scratch_for(tensor))
+    return Iterate(rank, right, left, image, total) if has_gap else None
 
 
 @inner
@@ -89,23 +91,43 @@ def _every(matrix: RealMatrix, stride: int) -> Tile:
     return Tile(tail(matrix, 0), rows // stride, columns, stride * columns)
 
 
+@inner
+def _start_from_sample(
+    matrix: RealMatrix, rank: int, start: Matrix, left: Matrix, work: Workspace
+) -> bool:
+    """Replace the first random columns by a sample's singular vectors. Tell if they stand clear."""
+    size, width = start.shape
+    right, work = take_matrix(work, size, width)
+    image, work = take_matrix(work, size, width)
+    gram, work = take_matrix(work, width, width)
+    turn, work = take_matrix(work, width, width)
+    values, work = take(work, width)
+    scramble(tail(image, 0), 1)
+    for _ in range(2):
+        if not orthonormalize_columns(right, image, values, work):  # its rank is too low to tell
+            return True
+        round_trip(_every(matrix, _STRIDE), right, left, image, False, work)
+    cross_product(gram, image, image)
+    if not math.isfinite(inner_product(gram, gram)):
+        return False
+    eigenvectors_in_lanes(gram, values, turn, work)
+    product(right, image, turn)
+    for i in range(size):
+        copy(start[i], view(right[i], 0, rank))
+    return bool(values[rank] < _SLOW_IN_SAMPLE**2 * values[rank - 1])
+
+
 @kernel
 def _begin(
     matrix: RealMatrix, rank: int, right: Matrix, left: Matrix, image: Matrix, work: Workspace
-) -> float:
+) -> tuple[bool, float]:
     lengths, work = take(work, right.shape[1])
     scramble(tail(image, 0), 0)
-    if _is_sampled(matrix, rank):
-        for _ in range(2):
-            orthonormalize_columns(right, image, lengths, work)
-            round_trip(_every(matrix, _STRIDE), right, left, image, False, work)
-        scramble(tail(right, 0), 1)
-        for i in range(len(image)):
-            copy(tail(image[i], rank), tail(right[i], rank))
-    if not orthonormalize_columns(right, image, lengths, work):  # the sample has too low a rank
-        scramble(tail(image, 0), 0)
-        orthonormalize_columns(right, image, lengths, work)
-    return round_trip(_every(matrix, 1), right, left, image, True, work)
+    if _is_sampled(matrix, rank) and not _start_from_sample(matrix, rank, image, left, work):
+        return False, 0.0
+    if not orthonormalize_columns(right, image, lengths, work):
+        return False, 0.0
+    return True, round_trip(_every(matrix, 1), right, left, image, True, work)
 
 
 @inner
@@ -194,7 +216,7 @@ def finish(
             return loss if least > _RESOLVED * total else math.nan
         # A random start takes a few steps to show its pace. A probe shows it at once.
         last_gain = gain * (gain / earlier_gain) ** (max_steps - step)
-        is_slow = step > 3 and last_gain > enough and matrix.size > IN_CACHE
+        is_slow = last_gain > enough and step > (3 if matrix.size > IN_CACHE else 6)
         if step == max_steps or is_slow or (sampled and lengths[rank] > _SLOW * weakest):
             break
         round_trip(_every(matrix, 1), right, left, image, False, work)

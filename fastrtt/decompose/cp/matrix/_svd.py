@@ -6,17 +6,17 @@ import numpy as np
 
 from fastrtt._ops.modes import scratch_for
 from fastrtt.decompose.cp._runs import Run, Runner, closed_form
-from fastrtt.decompose.cp.matrix._iteration import Iterate, begin, finish
+from fastrtt.decompose.cp.matrix._iteration import Iterate, finish
 from fastrtt.decompose.tucker._compress import compress
 from fastrtt.decompose.tucker._graded import is_graded, refit_graded
 from fastrtt.decompose.tucker._hooi import squared_residual
 from fastrtt.decompose.tucker._subspace import Search
 
 
-def truncated_svd(runner: Runner, head_start: Iterate | None, tol: float, max_iter: int) -> Run:
-    """Fit a tensor with at most two modes longer than 1. The `head_start` is used up."""
+def truncated_svd(runner: Runner, iterate: Iterate | None, tol: float, max_iter: int) -> Run:
+    """Fit a tensor with at most two modes longer than 1. The first step, if any, is used up."""
     tensor, factors = runner.entries, runner.blank()
-    if iterate := head_start or begin(tensor, runner.rank):
+    if iterate:
         loss = finish(tensor, iterate, tol, max_iter, factors, scratch_for(tensor))
         if not math.isnan(loss):
             return closed_form(factors, loss, True)
