@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from tensorly.datasets import load_kinetic
 
 from fastrtt.learn import CPTransformer
-from fastrtt.learn._transformer import _least_squares
+from fastrtt.learn.transformer._scores import least_squares
 
 
 def mixtures(n=60, noise=0.01, missing=0.0):
@@ -36,7 +36,7 @@ def test_scores_are_least_squares_on_what_is_seen(rank, width, missing, nonnegat
     x[rng.random(x.shape) < missing] = np.nan
     solve = nnls if nonnegative else np.linalg.lstsq
     expected = [solve(basis[row == row], row[row == row])[0] for row in x]
-    assert_allclose(_least_squares(x, basis, rng.random(rank), nonnegative), expected, atol=1e-9)
+    assert_allclose(least_squares(x, basis, rng.random(rank), nonnegative), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("nonnegative", [False, True])

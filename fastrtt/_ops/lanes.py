@@ -133,13 +133,10 @@ def hadamard(out: Matrix, a: Matrix, b: Matrix) -> None:
 def inner_product(a: Matrix, b: Matrix) -> float:
     """Return the sum of a b, entry by entry, over the size of a. Four sums hide their latency."""
     s0, s1, s2, s3 = zero_rows()
-    whole = a.size - a.size % (4 * LANES)
+    whole, starts = a.size - a.size % (4 * LANES), (0, LANES, 2 * LANES, 3 * LANES)
     for i in range(0, whole, 4 * LANES):
-        starts = 0, LANES, 2 * LANES, 3 * LANES
-        (a0, a1, a2, a3), (b0, b1, b2, b3) = (
-            load_rows(a, starts, i, LANES),
-            load_rows(b, starts, i, LANES),
-        )
+        a0, a1, a2, a3 = load_rows(a, starts, i, LANES)
+        b0, b1, b2, b3 = load_rows(b, starts, i, LANES)
         s0, s1, s2, s3 = s0 + a0 * b0, s1 + a1 * b1, s2 + a2 * b2, s3 + a3 * b3
     for i in range(whole, a.size, LANES):
         s0 += load(a, i, LANES) * load(b, i, LANES)

@@ -31,9 +31,8 @@ def _merged(
     for mode in range(first, last):
         rows *= sizes[mode]
     out, work = take_matrix(work, rows + TILE, factors.shape[1])
-    khatri_rao(
-        out, rows_of(factors, offset, len(factors) - offset), view(sizes, first, last - first)
-    )
+    later = rows_of(factors, offset, len(factors) - offset)
+    khatri_rao(out, later, view(sizes, first, last - first))
     clear(rows_of(out, rows, TILE))
     return out, work
 
@@ -46,10 +45,9 @@ def _reduce(out: Matrix, partial: Matrix, before: Matrix, after: Matrix) -> None
     clear(out)
     for lane in range(0, width, LANES):
         for a in range(heads):
+            prefix = load(before, a * width + lane, LANES)
             for b in range(tails):
-                weight = load(before, a * width + lane, LANES) * load(
-                    after, b * width + lane, LANES
-                )
+                weight = prefix * load(after, b * width + lane, LANES)
                 first = (a * size * tails + b) * width + lane
                 for i in range(size):
                     value, at = load(partial, first + i * tails * width, LANES), i * width + lane
@@ -70,7 +68,8 @@ def next_mode(
     (cut, rows), order = best_cut(sizes, entries.size), len(sizes)
     first, last = (0, cut) if mode < cut else (cut, order)
     if mode == first:
-        other, _ = _merged(factors, sizes, last % order, first or order, work)
+        other_first, other_last = (cut, order) if mode < cut else (0, cut)
+        other, _ = _merged(factors, sizes, other_first, other_last, work)
         pitch = entries.size // rows
         clear(rows_of(partial, 0, pitch if first else rows))
         for row in range(0, rows, TILE):

@@ -45,7 +45,7 @@ def fit_rank(
     """
     shape, order = problem.entries.shape, len(problem.shape)
     _check_memory(shape, rank)
-    bounded = tuple([min(axis, order - 1) in nonnegative for axis in problem.axes])
+    bounded = tuple(min(axis, order - 1) in nonnegative for axis in problem.axes)
     report = new_report() if report is None else report
     tol = DEFAULT_TOL if tol is None else tol
 

@@ -198,14 +198,9 @@ class Search:
         """Return the settings of a run on the tensor that starts from a fit of the core."""
         damping = _NEAR if self.plain else _TRIAL.damping
         sweeps = 2 if self.many_gaps and not self.ridge else 0
+        brief, more_sweeps = _TRIAL.brief, not self.plain
         return Settings(
-            sweeps,
-            damping,
-            self.tol,
-            self.max_iter,
-            brief=_TRIAL.brief,
-            ridge=self.ridge,
-            more_sweeps=not self.plain,
+            sweeps, damping, self.tol, self.max_iter, math.inf, brief, self.ridge, more_sweeps
         )
 
     def _search_core(self, core: Runner, outside: float) -> list[Run]:
@@ -223,8 +218,9 @@ class Search:
 
         # A start for the tensor needs few digits. Only minima that are to be compared need more.
         first = core.run(axes_start(core), _OPENING)
-        if not is_clear(first):
-            first = core.run(first.factors, _TRIAL._replace(sweeps=0, damping=_NEAR))
+        if is_clear(first):
+            return [first]
+        first = core.run(first.factors, _TRIAL._replace(sweeps=0, damping=_NEAR))
         if is_clear(first):
             return [first]
         return restart(self.problem, core, first, next_trial, is_clear, _TRIALS_ON_CORE)

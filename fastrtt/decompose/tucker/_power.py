@@ -3,7 +3,7 @@
 That takes a fraction of the time of `_eigen.py`. Thin matrices lie as in `_ops/lanes.py`.
 """
 
-from fastrtt._jit import Matrix, Vector, Workspace, copy, inner, kernel, tail, take, view
+from fastrtt._jit import Matrix, Vector, Workspace, clear, copy, inner, kernel, take, view
 from fastrtt._ops.lanes import (
     add_product,
     cross_product,
@@ -66,7 +66,9 @@ def clear_eigenvectors(
     trace = 0.0
     for i in range(n):
         trace += gram[i, i]
-    scramble(tail(basis, 0), n)
+    clear(basis)
+    for i in range(n):  # row by row, so that the start does not follow the processor's padding
+        scramble(view(basis[i], 0, count), i)
     for step in range(_MOST_STEPS):
         product(image, gram, basis)
         if not orthonormalize_columns(basis, image, lengths, work):

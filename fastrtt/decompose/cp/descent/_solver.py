@@ -125,9 +125,8 @@ def descend(
         blur = _ROUNDING * (math.sqrt(loss * scale) if exact else scale)
         enough = settings.tol**2 * loss + _ROUNDING**2 * scale
         report[0].loss = loss
-        gaps = Gaps(
-            n_iter >= cheap_steps, entries, target.sizes, target.coverage, density, gradient
-        )
+        heeded = n_iter >= cheap_steps
+        gaps = Gaps(heeded, entries, target.sizes, target.coverage, density, gradient)
         set_free(system, target, gradient)
         set_damping(system, damping)
         promise = density * propose(step, system, gaps, history, pairs, work)

@@ -114,9 +114,8 @@ def take_step(
     if length > _BENT**2 * inner_product(factors, factors):
         bending(right, system, gaps, step, work)
         solve(system, gaps, right, trial, work)
-        if (
-            inner_product(trial, trial) < 0.25 * length
-        ):  # or else the expansion does not hold this far
+        correction = inner_product(trial, trial)
+        if correction < 0.25 * length:  # or else the expansion does not hold this far
             set_sum(step, step, 1.0, trial)
     set_sum(trial, factors, 1.0, step)
     for mode in range(len(target.sizes)):

@@ -190,10 +190,8 @@ def _secant(
 @inner
 def _tangent(out: Matrix, system: System, gaps: Gaps, step: Matrix, work: Workspace) -> None:
     """Set out = JᵀJ step, by a finite difference whose truncation and rounding are about equal."""
-    length = 2e-8 * math.sqrt(
-        inner_product(system.factors, system.factors) / (inner_product(step, step) + 1e-250)
-    )
-    _secant(out, system, gaps, step, length, work)
+    ratio = inner_product(system.factors, system.factors) / (inner_product(step, step) + 1e-250)
+    _secant(out, system, gaps, step, 2e-8 * math.sqrt(ratio), work)
 
 
 @inner

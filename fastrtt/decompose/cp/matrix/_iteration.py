@@ -48,7 +48,7 @@ from fastrtt.decompose.tucker._power import eigenvectors_in_lanes
 _MISS_CHANCE, _SLOPE_CHANCE = 1e-6, 1e-3
 _RESOLVED = 1e-6  # the share of the squared norm down to which a square keeps ten digits
 
-# These change only the speed.
+# These choose the method, and change the answer only within its tolerance.
 _MOST_STEPS = 12  # past these, Krylov iteration is quicker
 _SLOW = 0.35  # the ratio of eigenvalues at which five digits take that many
 _SLOW_IN_SAMPLE = 0.6  # its noise is stronger than that of the whole
