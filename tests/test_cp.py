@@ -131,6 +131,15 @@ def test_components_that_run_off_into_the_gaps_are_redrawn(seed):
     assert error(clean, fastrtt.cp(tensor, 3).to_tensor()) < 1e-10
 
 
+@pytest.mark.parametrize("missing", [0.5, 0.9])
+@pytest.mark.parametrize("seed", range(4))
+def test_spare_components_do_not_hide_in_the_gaps(seed, missing):
+    tensor, clean = planted((30, 30, 30), 3, missing=missing, seed=seed)
+    fit = fastrtt.cp(tensor, 5)
+    assert error(clean, fit.to_tensor()) < 1e-10
+    assert fit.weights[3:].tolist() == [0, 0]
+
+
 def test_a_negative_tensor_has_no_nonnegative_part():
     fit = fastrtt.cp(-np.ones((3, 4, 5)), 2, nonnegative=True)
     np.testing.assert_allclose(fit.weights, 0, atol=1e-9)

@@ -1,7 +1,7 @@
 """The CP fit at one rank, with checked options and no warnings."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from fastrtt.decompose.cp._problem import Problem
 from fastrtt.decompose.cp._result import CP
 from fastrtt.decompose.cp._runs import Run, Runner, closed_form
 from fastrtt.decompose.cp._search import Search
+from fastrtt.decompose.cp._spares import without_spares
 from fastrtt.decompose.cp._starts import make_feasible
 from fastrtt.decompose.cp.matrix._svd import truncated_svd
 
@@ -66,23 +67,9 @@ def fit_rank(
             other = search.from_start(search.random_start(runner))
             run = other if other.loss < run.loss else run
         if init is None:
-            run = _without_spares(run, search, search_at)
+            run = without_spares(run, search, search_at)
     report["loss"][0] = run.loss
     return _result(problem, runner, run)
-
-
-def _without_spares(run: Run, search: Search, search_at: Callable[[int], Search]) -> Run:
-    """An exact fit with a component to spare is one of very many: return the one without it."""
-    problem, exact = search.problem, search.problem.exact_loss
-    for fewer in range(search.whole.rank - 1, 0, -1):
-        if run.loss > exact or run.outcome.firm > 1e-12 * problem.squared_norm:
-            break
-        smaller = search_at(fewer)
-        other = smaller.automatic()
-        if other.loss > exact:
-            break
-        run = other._replace(factors=search.whole.stack(smaller.whole.split(other.factors)))
-    return run
 
 
 def _check_memory(shape: tuple[int, ...], rank: int) -> None:
