@@ -28,7 +28,7 @@ def iterated(matrix, rank, steps=500):
     """Return the iteration's squared error, which is NaN if it gives the matrix up."""
     out = np.empty((sum(matrix.shape), padded(rank)))
     iterate = begin(matrix, rank)
-    return finish(matrix, iterate, 1e-5, steps, out, workspace()) if iterate else math.nan
+    return finish(matrix, iterate, 1e-5, steps, out) if iterate else math.nan
 
 
 def assert_is_the_svd(matrix, rank, rtol=1e-8):

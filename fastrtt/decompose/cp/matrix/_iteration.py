@@ -21,6 +21,7 @@ from fastrtt._jit import (
     kernel,
     tail,
     take,
+    threads_for,
     view,
 )
 from fastrtt._ops.lanes import (
@@ -35,7 +36,6 @@ from fastrtt._ops.lanes import (
     set_transpose,
     take_matrix,
 )
-from fastrtt._ops.modes import scratch_for
 from fastrtt._ops.mttkrp.one_pass import IN_CACHE
 from fastrtt._ops.mttkrp.tiles import TILE, Tile
 from fastrtt._ops.vectors import scale_into, scramble
@@ -64,6 +64,7 @@ class Iterate(NamedTuple):
     left: Matrix  # U = A V
     image: Matrix  # W = Aᵀ U
     squared_norm: float  # of A
+    scratch: Vector
 
 
 def begin(tensor: Array, rank: int) -> Iterate | None:
@@ -72,10 +73,19 @@ def begin(tensor: Array, rank: int) -> Iterate | None:
     if tensor.ndim != 2 or not 0 < 4 * width <= short or max(tensor.shape) > _LOPSIDED * short:
         return None
     rows, columns = tensor.shape
-    right, image = np.empty((columns, width)), np.empty((columns, width))
-    left = np.empty((rows + TILE, width))
-    has_gap, total = _begin(tensor, rank, right, left, image, scratch_for(tensor))
-    return Iterate(rank, right, left, image, total) if has_gap else None
+    # An allocator keeps one large block for the next fit. Many small ones would be fresh pages.
+    threads, first = threads_for(tensor.size), 2 * columns + rows + TILE
+    block = np.empty((first + (3 + threads.parts) * columns + 8 * width, width))
+    right, image, left = block[:columns], block[columns : 2 * columns], block[2 * columns : first]
+    scratch = block[first:].ravel()
+    has_gap, total = _begin(tensor, rank, right, left, image, Workspace(scratch, threads, 0, 0))
+    return Iterate(rank, right, left, image, total, scratch) if has_gap else None
+
+
+def finish(matrix: Array, iterate: Iterate, tol: float, max_steps: int, out: Matrix) -> float:
+    """Set the factors and return their squared error, or NaN to leave them to another method."""
+    work = Workspace(iterate.scratch, threads_for(matrix.size), 0, 0)
+    return _finish(matrix, iterate, tol, max_steps, out, work)
 
 
 @inner
@@ -136,7 +146,7 @@ def _project(out: Matrix, iterate: Iterate, turn: Matrix, work: Workspace) -> tu
 
     Return the squared norm of that, and how much of it the step's second half has gained.
     """
-    rank, right, _, image, _ = iterate
+    rank, right, image = iterate.rank, iterate.right, iterate.image
     small, work = take_matrix(work, rank, right.shape[1])
     inverse, work = take_matrix(work, rank, right.shape[1])
     rest, work = take_matrix(work, len(right), right.shape[1])
@@ -182,14 +192,11 @@ def _set_factors(
 
 
 @kernel
-def finish(
+def _finish(
     matrix: RealMatrix, iterate: Iterate, tol: float, max_steps: int, out: Matrix, work: Workspace
 ) -> float:
-    """Set the factors and return their squared error, or return NaN and leave it to another method.
-
-    The fit is A projected on the span of U. The gradient's measure is that of `descend`.
-    """
-    rank, right, left, image, total = iterate
+    """The fit is A projected on the span of U. The gradient's measure is that of `descend`."""
+    rank, right, left, image, total, _ = iterate
     (size, width), max_steps = right.shape, min(max_steps, _MOST_STEPS)
     projected, work = take_matrix(work, size, width)
     turn, work = take_matrix(work, rank, width)

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from fastrtt._ops.modes import scratch_for
 from fastrtt.decompose.cp._runs import Run, Runner, closed_form
 from fastrtt.decompose.cp.matrix._iteration import Iterate, finish
 from fastrtt.decompose.tucker._compress import compress
@@ -17,7 +16,7 @@ def truncated_svd(runner: Runner, iterate: Iterate | None, tol: float, max_iter:
     """Fit a tensor with at most two modes longer than 1. The first step, if any, is used up."""
     tensor, factors = runner.entries, runner.blank()
     if iterate:
-        loss = finish(tensor, iterate, tol, max_iter, factors, scratch_for(tensor))
+        loss = finish(tensor, iterate, tol, max_iter, factors)
         if not math.isnan(loss):
             return closed_form(factors, loss, True)
     return _by_compression(runner, tol, max_iter)
