@@ -63,13 +63,13 @@ def _notes(rows):
 
 def _avx2(run):
     rows = run.rows
-    # Where only some rivals raced, a mean over the fastest of them would flatter.
-    whole = all(list(row.seconds) == contestants(row.case) for row in rows)
-    comparisons = _shown(rows, "page", "readme")
-    if not whole:
-        comparisons = [
-            c for c in _shown(rows, "terminal", "page", "readme") if c.rivals == (EXPERT,)
-        ]
+    # Where only some rivals of a job raced, a mean over the fastest of them would flatter.
+    partial = {row.case.job for row in rows if list(row.seconds) != contestants(row.case)}
+    comparisons = [
+        c
+        for c in _shown(rows, "terminal", "page", "readme")
+        if c.rivals == (EXPERT,) or (c.shown != "terminal" and partial.isdisjoint(c.jobs.split()))
+    ]
     text = "The same shapes, with Numba, OpenBLAS and NumPy all held to AVX2 by `--avx2`."
     return ["## On AVX2", text, _summary(rows, comparisons)] if comparisons else []
 
