@@ -31,6 +31,8 @@ from fastrtt.decompose.tucker._compress import Compressed, compress, rough, squa
 # A trial only has to show which minimum it is heading for.
 _TRIAL = Settings(sweeps=3, damping=1e-2, tol=1e-4, max_iter=300, brief=60)
 _OPENING = _TRIAL._replace(tol=0.1, more_sweeps=True)
+# With many gaps steps grow dear, so a first run that nears no minimum soon yields to other starts.
+_BRIEF_WITH_GAPS = 20
 _SPARSE = 0.01  # the ridge from which a filled core is no use: under 50 entries to a parameter
 _FEW_STEPS = 8  # if the whole tensor's equations serve for fewer steps, rows get their own
 # A core only has to tell strong components apart, and those have few minima.
@@ -188,8 +190,8 @@ class Search:
 
         trial = _TRIAL._replace(sweeps=0, ridge=self.ridge)
         start = debiased_start(whole, self.share, self.rng)
-        # A run that is heading for the best fit is nearly there within a few steps of the sweeps.
-        first = whole.run(start, trial._replace(tol=self.tol, max_iter=self.max_iter, brief=20))
+        opening = trial._replace(tol=self.tol, max_iter=self.max_iter, brief=_BRIEF_WITH_GAPS)
+        first = whole.run(start, opening)
         if is_clear(first):
             return self._finish(first)
         return self._search_whole(first, is_clear, trial)
@@ -198,7 +200,7 @@ class Search:
         """Return the settings of a run on the tensor that starts from a fit of the core."""
         damping = _NEAR if self.plain else _TRIAL.damping
         sweeps = 2 if self.many_gaps and not self.ridge else 0
-        brief, more_sweeps = _TRIAL.brief, not self.plain
+        brief, more_sweeps = _BRIEF_WITH_GAPS if self.many_gaps else _TRIAL.brief, not self.plain
         return Settings(
             sweeps, damping, self.tol, self.max_iter, math.inf, brief, self.ridge, more_sweeps
         )
