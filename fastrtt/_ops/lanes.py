@@ -197,12 +197,18 @@ def invert(out: Matrix, matrix: Matrix, scratch: Matrix) -> None:
 
 
 @inner
-def set_transpose(out: Matrix, matrix: Matrix) -> None:
-    """Transpose the square part of a matrix with no more rows than columns."""
-    clear(out)
-    for i in range(len(out)):
+def copy_transposed(out: Matrix, matrix: Matrix) -> None:
+    """out[k, i] = matrix[i, k], for the rows of each. Any padding of `out` stays as it is."""
+    for i in range(len(matrix)):
         for k in range(len(out)):
-            out[i, k] = matrix[k, i]
+            out[k, i] = matrix[i, k]
+
+
+@inner
+def set_transpose(out: Matrix, matrix: Matrix) -> None:
+    """Transpose a square matrix, and pad the result with zeros."""
+    clear(out)
+    copy_transposed(out, matrix)
 
 
 @kernel

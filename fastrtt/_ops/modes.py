@@ -7,7 +7,7 @@ for its packing to pay, and its threads would spin against Numba's.
 
 import math
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,6 +37,7 @@ from fastrtt._jit import (
 from fastrtt._jit.simd import LANES, fill_nan, load, prefetch, store, sums
 from fastrtt._ops.blocks import Four, Starts, add_times, load_rows, prefetch_rows
 from fastrtt._ops.lanes import four_entries, four_starts, store_rows, zero_rows
+from fastrtt._ops.mttkrp.tiles import Tile
 from fastrtt._ops.vectors import add_scaled
 
 Array: TypeAlias = NDArray[Any]
@@ -48,18 +49,9 @@ _PANEL = 256  # columns of an unfolding that are packed at a time
 _DOT_WIDTH = 4 if LANES == 8 else 2  # four rows times this many sums fit in the registers
 
 
-class _Block(NamedTuple):
-    """A matrix whose rows begin `pitch` entries apart."""
-
-    entries: Entries
-    rows: int
-    columns: int
-    pitch: int
-
-
 @inlined
 def _combine_tile(
-    out: _Block, weights: _Block, source: _Block, column: int, left: int, fill: float
+    out: Tile, weights: Tile, source: Tile, column: int, left: int, fill: float
 ) -> None:
     """Add weights × source to `left` columns of out: those of two registers, or at most one."""
     two, ahead = left > LANES, source.rows * source.pitch
@@ -81,7 +73,7 @@ def _combine_tile(
 
 
 @inner
-def _combine(out: _Block, weights: _Block, source: _Block, fill: float) -> None:
+def _combine(out: Tile, weights: Tile, source: Tile, fill: float) -> None:
     """out += weights × source."""
     whole = source.columns - source.columns % (2 * LANES)
     for column in range(0, whole, 2 * LANES):
@@ -125,7 +117,7 @@ def _add_sums(out: Vector, at: int, totals: tuple[Four, Four, Four, Four], k: in
 
 
 @inlined
-def _add_dots(out: Matrix, source: _Block, vectors: _Block, fill: float, packed: bool) -> None:
+def _add_dots(out: Matrix, source: Tile, vectors: Tile, fill: float, packed: bool) -> None:
     """out[i, j] += the dot product of row i of `source` with vector j.
 
     A `packed` source is in the cache and has no NaN, and only the lower triangle is needed.
@@ -171,8 +163,8 @@ def _dots_part(
         for column in range(0, after, _DOT_CHUNK):
             length = min(_DOT_CHUNK, after - column)
             rows = tail(cube, (slab * size + first) * after + column)
-            vectors = _Block(tail(other, slab * count * after + column), count, length, after)
-            _add_dots(own, _Block(rows, last - first, length, after), vectors, fill, False)
+            vectors = Tile(tail(other, slab * count * after + column), count, length, after)
+            _add_dots(own, Tile(rows, last - first, length, after), vectors, fill, False)
 
 
 @kernel
@@ -199,13 +191,13 @@ def _multiply_part(
         columns = min(width, after - column)
         if columns <= 0:
             continue
-        target = _Block(tail(out, slab * count * after + column), count, columns, after)
+        target = Tile(tail(out, slab * count * after + column), count, columns, after)
         for row in range(count):
             clear(view(target.entries, row * after, columns))
         for row in range(0, size, depth):
             rows = min(depth, size - row)
-            source = _Block(tail(cube, (slab * size + row) * after + column), rows, columns, after)
-            _combine(target, _Block(tail(matrix, row), count, rows, size), source, fill)
+            source = Tile(tail(cube, (slab * size + row) * after + column), rows, columns, after)
+            _combine(target, Tile(tail(matrix, row), count, rows, size), source, fill)
 
 
 @kernel
@@ -260,7 +252,7 @@ def _gram_part(
     for column in range(first, last, _PANEL):
         count = min(_PANEL, last - column)
         pack_columns(panel, cube, column, count, fill)
-        rows = _Block(tail(panel, 0), size, count, panel.shape[1])
+        rows = Tile(tail(panel, 0), size, count, panel.shape[1])
         _add_dots(gram, rows, rows, 0.0, True)
 
 

@@ -6,6 +6,7 @@ That takes a fraction of the time of `_eigen.py`. Thin matrices lie as in `_ops/
 from fastrtt._jit import Matrix, Vector, Workspace, clear, copy, inner, kernel, take, view
 from fastrtt._ops.lanes import (
     add_product,
+    copy_transposed,
     cross_product,
     orthonormalize_columns,
     padded,
@@ -16,7 +17,7 @@ from fastrtt._ops.lanes import (
 from fastrtt._ops.vectors import scale_into, scramble
 from fastrtt.decompose.tucker._eigen import top_eigenvectors
 
-# These change only the speed.
+# These choose the method, which changes a start within its tolerance and in its spare vectors.
 _LEAST_SPARE = 5  # directions beyond those wanted, for the iteration to save time
 _MOST_STEPS = 5  # of two products each
 
@@ -82,9 +83,7 @@ def clear_eigenvectors(
             if _gain(basis, image, small, min(needed, count), work) <= tol * tol * left:
                 eigenvectors_in_lanes(small, values, turn, work)
                 product(image, basis, turn)
-                for k in range(count):
-                    for i in range(n):
-                        out[k, i] = image[i, k]
+                copy_transposed(out, image)
                 return True
         copy(basis, image)
     return False

@@ -19,7 +19,7 @@ from fastrtt._jit import (
     view,
 )
 from fastrtt._ops.gram import gram as rounded_gram
-from fastrtt._ops.lanes import rows_of, take_matrix
+from fastrtt._ops.lanes import copy_transposed, rows_of, take_matrix
 from fastrtt._ops.modes import cross_mode, mode_gram, multiply_mode, pack_columns
 from fastrtt._ops.vectors import add_scaled, dot, scale_into, scramble
 from fastrtt.decompose.tucker._eigen import top_eigenvectors
@@ -92,12 +92,12 @@ def _gram_times(out: Matrix, cube: RealCube, fill: float, rows: Matrix, work: Wo
     multiply_mode(cube, rows, fill, projected, work)
     if after == 1:
         transposed, work = take_matrix(work, count, before)
-        _transpose(transposed, view(space, 0, (before, count)))
+        copy_transposed(transposed, view(space, 0, (before, count)))
         multiply_mode(view(cube, 0, (1, before, size)), transposed, fill, _as_cube(out), work)
     else:
         columns, work = take_matrix(work, size, count)
         cross_mode(cube, projected, fill, columns, work)
-        _transpose(out, columns)
+        copy_transposed(out, columns)
 
 
 @inner
@@ -179,13 +179,6 @@ def _by_krylov(
 
 
 @inner
-def _transpose(out: Matrix, matrix: Matrix) -> None:
-    for i in range(len(matrix)):
-        for k in range(len(out)):
-            out[k, i] = matrix[i, k]
-
-
-@inner
 def eigenvectors(
     gram: Matrix, search: Search, values: Vector, out: Matrix, work: Workspace
 ) -> None:
@@ -245,7 +238,7 @@ def leading_vectors(
         eigenvectors(gram, search, values, right, work)
         multiply_mode(tall, right, math.nan, view(left, 0, (size, found, 1)), work)
         clear(out)
-        _transpose(rows_of(out, 0, found), left)
+        copy_transposed(rows_of(out, 0, found), left)
         orthonormalize(out, 0)
     captured = 0.0
     for value in values:
